@@ -14,36 +14,37 @@ roll, transit, sample    run a model to make data
 viterbi                  the likeliest path of states
 log_joint                the score of any given path
 trellis, format_trellis  the table one fills in by hand
-estimate                 learn a model from symbols and their states
+forward, backward        the same table in logs, summed from either end
+log_likelihood           how likely the symbols are, over all paths
+posterior                how likely each state is at each position
+estimate, baum_welch     learn a model, with or without knowing the states
 
 A state or symbol is any hashable value but None. Observations are any iterable
 of symbols, where None means "not observed": every state emits it with
 probability 1. Logarithms are natural, and positions count from 0. In the costs,
-a "pass" visits each state and each listed transition once per symbol.
+a "pass" visits each state and each possible transition once per symbol.
 """
 
 from __future__ import annotations
 
 import argparse
 import random
-import sys
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import accumulate, chain
-from math import exp, inf, log
+from itertools import accumulate, chain, count
+from math import exp, inf, isclose, log
 from numbers import Integral, Real
+from sys import float_info
 from typing import Any, TypeAlias
 
 State: TypeAlias = Any
 Symbol: TypeAlias = Any
+Symbols: TypeAlias = Iterable[Symbol]
 Probability: TypeAlias = float | Fraction
 Die: TypeAlias = Mapping[Any, Probability]  # outcome -> its probability
-
-
-# The model ----------------------------------------------------------------------------
+Column: TypeAlias = dict[State, float]  # a number per state, at one position
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,9 @@ class HMM:
                     raise ValueError(f"{name}[{state!r}]: None is no state or symbol")
             object.__setattr__(self, name, table)
 
-        for named in (self.start, self.emission, *self.transition.values()):
-            for state in named:
-                if state not in self.transition:
-                    raise ValueError(f"transition has no row for state {state!r}")
+        for state in chain(self.start, self.emission, *self.transition.values()):
+            if state not in self.transition:
+                raise ValueError(f"transition has no row for state {state!r}")
         for state in self.transition:
             if state not in self.emission:
                 raise ValueError(f"emission has no row for state {state!r}")
@@ -104,7 +104,7 @@ def _checked_die(row: object, where: str) -> Die:
             raise TypeError(f"{where}[{outcome!r}] is {p!r}, not a float or Fraction")
         if not p >= 0:  # unlike p < 0, this catches NaN
             raise ValueError(f"{where}[{outcome!r}] is {p}, not a probability")
-        if 0 < p < sys.float_info.min and p != float(p):
+        if 0 < p < float_info.min and p != float(p):
             raise ValueError(f"{where}[{outcome!r}] is too small for a float to hold")
     total = sum(die.values())
     if abs(total - 1) > 0.005 + 1e-12:  # the slack lets 0.5 + 0.495 through
@@ -152,9 +152,6 @@ def casino(fair_to_loaded: float = 0.05, loaded_to_fair: float = 0.1) -> HMM:
     )
 
 
-# Rolling the dice ---------------------------------------------------------------------
-
-
 def roll(die: Die, rng: random.Random | None = None) -> Any:
     """Return one outcome of a die, using `rng` or else the random module.
 
@@ -192,13 +189,12 @@ def sample(
     _check_amount("length", length, Integral)
     if first is not None:
         _check_state(model, first)
-    states: list[State] = []
-    observations = []
+    states, observations = [], []
     for position in range(length):
         if position == 0:
             state = roll(model.start, rng) if first is None else first
         else:
-            state = transit(model, states[-1], rng)
+            state = transit(model, state, rng)
         states.append(state)
         observations.append(roll(model.emission[state], rng))
     return states, observations
@@ -217,18 +213,14 @@ def _check_state(model: HMM, state: State, where: str = "") -> None:
         raise ValueError(f"unknown state {state!r}{where}; known ones include {known}")
 
 
-# Which path? --------------------------------------------------------------------------
-
-
-def viterbi(model: HMM, observations: Iterable[Symbol]) -> tuple[list[State], float]:
+def viterbi(model: HMM, observations: Symbols) -> tuple[list[State], float]:
     """Return the likeliest path of states, and log P(that path, observations).
 
     The best path into a state extends the best path into some previous state. So
     keep one path and its score per state, and for each symbol compute
 
-        new_score[state] = max over previous of
-                               (score[previous] + log transition[previous][state])
-                           + log emission[state][symbol]
+        new_score[state] = log emission[state][symbol] + max over previous of
+                           (score[previous] + log transition[previous][state])
 
     with log start[state] in place of the max at position 0. Scores are logs,
     since plain products soon reach 0.0. Equal scores go to the state listed first
@@ -238,43 +230,52 @@ def viterbi(model: HMM, observations: Iterable[Symbol]) -> tuple[list[State], fl
     >>> "".join(path), round(log_p, 2)
     ('FFFFFFLLLLLLL', -20.18)
     """
-    # The ways into each state, as (previous, log transition[previous][state]).
+
+    def ln(p: Probability) -> float:
+        return log(p) if p > 0 else -inf
+
+    # 1. Take the logs once: of the ways into each state, and of each symbol seen.
     arrivals: dict[State, list[tuple[State, float]]] = defaultdict(list)
     for previous, row in model.transition.items():
         for state, p in row.items():
             if p > 0:
                 arrivals[state].append((previous, log(p)))
 
-    # A path is a pair, (last_state, earlier_path), so extending it copies nothing.
-    path: dict[State, Any] = {}
-    score: dict[State, float] = {}
-    for position, symbol in enumerate(observations):
+    symbols, dice = list(observations), model.emission
+    log_emission: dict[Symbol, Column] = {None: dict.fromkeys(dice, 0.0)}
+    for position, symbol in enumerate(symbols):
         if not isinstance(symbol, Hashable):
             raise TypeError(f"{symbol!r:.60} at position {position} is not one symbol")
-        new_path, new_score = {}, {}
+        if symbol not in log_emission:
+            if not any(symbol in die for die in dice.values()):
+                known = list(dict.fromkeys(chain(*dice.values())))
+                what = f"symbol {symbol!r} at position {position}"
+                raise ValueError(f"unknown {what}; known ones include {known[:8]}")
+            log_emission[symbol] = {s: ln(dice[s].get(symbol, 0)) for s in dice}
+    if not symbols:
+        return [], 0.0
+
+    # 2. Extend the paths. Each is a pair, (state, earlier_path), so none is copied.
+    score: Column = {}
+    path: dict[State, Any] = {}
+    for position, symbol in enumerate(symbols):
+        new_score, new_path = {}, {}
         for state in model.transition:
-            best, best_path = -inf, None
-            if position > 0:
+            if position == 0:
+                best, best_path = ln(model.start.get(state, 0)), None
+            else:
+                best, best_path = -inf, None
                 for previous, log_transition in arrivals[state]:
                     candidate = score[previous] + log_transition
                     if candidate > best:
                         best, best_path = candidate, path[previous]
-            elif model.start.get(state, 0) > 0:
-                best = log(model.start[state])
-            emission = 1 if symbol is None else model.emission[state].get(symbol, 0)
-            new_score[state] = best + log(emission) if emission > 0 else -inf
+            new_score[state] = log_emission[symbol][state] + best
             new_path[state] = (state, best_path)
-        path, score = new_path, new_score
+        score, path = new_score, new_path
+        if max(score.values()) == -inf:
+            raise ValueError(f"no path can produce {symbol!r} at position {position}")
 
-        if max(score.values()) == -inf:  # every path has died: say why
-            known = list(dict.fromkeys(chain(*model.emission.values())))
-            what = f"symbol {symbol!r} at position {position}"
-            if symbol in known:
-                raise ValueError(f"no path can produce {what}")
-            raise ValueError(f"unknown {what}; known ones include {known[:8]}")
-
-    if not score:  # no observations
-        return [], 0.0
+    # 3. Unwind the path that ends best.
     last = max(score, key=lambda state: score[state])
     states, link = [], path[last]
     while link is not None:
@@ -283,9 +284,10 @@ def viterbi(model: HMM, observations: Iterable[Symbol]) -> tuple[list[State], fl
     return states[::-1], score[last]
 
 
-def log_joint(
-    model: HMM, states: Iterable[State], observations: Iterable[Symbol]
-) -> float:
+# The model, the dice and Viterbi are complete: you may stop, or cut the file, here. ---
+
+
+def log_joint(model: HMM, states: Iterable[State], observations: Symbols) -> float:
     """Return log P(states, observations) for any path: -inf if it cannot happen.
 
     Adds the logs of one transition and one emission per symbol.
@@ -293,26 +295,18 @@ def log_joint(
     >>> round(exp(log_joint(urns(), "121", "RBR")), 4)  # 1/3*1/2 * .6*2/3 * .5*1/2
     0.0167
     """
-    path, symbols = _paired(states, observations)
+    path, symbols = list(states), list(_checked(model, observations))
+    if len(path) != len(symbols):
+        raise ValueError(f"{len(path)} states but {len(symbols)} observations")
     score, die = 0.0, model.start
-    for position, (state, symbol) in enumerate(zip(path, _checked(model, symbols))):
+    for position, (state, symbol) in enumerate(zip(path, symbols)):
         _check_state(model, state, f" at position {position}")
-        score += _log(die.get(state, 0))
-        score += _log(_emission(model, state, symbol))
+        score = score + _log(die.get(state, 0)) + _log(_emission(model, state, symbol))
         die = model.transition[state]
     return score
 
 
-def _paired(
-    states: Iterable[State], observations: Iterable[Symbol]
-) -> tuple[list[State], list[Symbol]]:
-    path, symbols = list(states), list(observations)
-    if len(path) != len(symbols):
-        raise ValueError(f"{len(path)} states but {len(symbols)} observations")
-    return path, symbols
-
-
-def _checked(model: HMM, observations: Iterable[Symbol]) -> Iterator[Symbol]:
+def _checked(model: HMM, observations: Symbols) -> Iterator[Symbol]:
     """Yield the observations, refusing any symbol that the model does not list."""
     dice = model.emission.values()
     for position, symbol in enumerate(observations):
@@ -333,7 +327,7 @@ def _log(p: Probability) -> float:
     return log(p) if p > 0 else -inf
 
 
-def _arrivals(model: HMM) -> dict[State, dict[State, Probability]]:
+def _arrivals(model: HMM) -> dict[State, Die]:
     """Return the transitions that can happen, as arrivals[state][previous]."""
     arrivals: dict[State, Any] = {state: {} for state in model.transition}
     for previous, row in model.transition.items():
@@ -343,17 +337,13 @@ def _arrivals(model: HMM) -> dict[State, dict[State, Probability]]:
     return arrivals
 
 
-# The table one fills in by hand -------------------------------------------------------
-
-
 def trellis(
-    model: HMM, observations: Iterable[Symbol], combine: Callable[..., Any] = max
+    model: HMM, observations: Symbols, combine: Any = max
 ) -> list[dict[State, Probability]]:
     """Return a column of plain products per symbol. Fractions stay exact.
 
-        column[state] = combine over previous of
-                            (table[-1][previous] * transition[previous][state])
-                        * emission[state][symbol]
+        column[state] = emission[state][symbol] * combine over previous of
+                        (last[previous] * transition[previous][state])
 
     `max` gives the Viterbi table and `sum` the forward table. Costs one pass.
 
@@ -369,31 +359,19 @@ def trellis(
             if position == 0:
                 ways = [model.start[state]] if model.start.get(state) else []
             else:
-                ways = list(_ways(table[-1], arrivals[state]).values())
+                last = table[-1]
+                ways = [last[s] * p for s, p in arrivals[state].items() if last[s] > 0]
             emission = _emission(model, state, symbol)
-            column[state] = cell = combine(ways or [zero]) * emission
-            tiny = isinstance(cell, float) and cell < sys.float_info.min
-            if tiny and ways and emission > 0:
-                raise ValueError(
-                    f"the product for state {state!r} underflows at position "
-                    f"{position}: use viterbi or forward, which work in logs"
-                )
+            column[state] = cell = emission * combine(ways or [zero])
+            possible = ways and emission > 0  # so the exact product is above zero
+            if possible and isinstance(cell, float) and cell < float_info.min:
+                where = f"state {state!r} underflows at position {position}"
+                raise ValueError(f"{where}: use viterbi or forward, which work in logs")
         table.append(column)
     return table
 
 
-def _ways(column: Die, arrivals: Die) -> dict[State, Probability]:
-    """Return column[previous] * transition, for each possible way into one state."""
-    return {
-        previous: column[previous] * transition
-        for previous, transition in arrivals.items()
-        if column[previous] > 0
-    }
-
-
-def format_trellis(
-    model: HMM, observations: Iterable[Symbol], combine: Callable[..., Any] = max
-) -> str:
+def format_trellis(model: HMM, observations: Symbols, combine: Any = max) -> str:
     """Return the trellis as text; `max` adds (back-pointers) and stars the best path.
 
     >>> print(format_trellis(urns(), "RBR"))
@@ -406,19 +384,18 @@ def format_trellis(
     table, arrivals = trellis(model, symbols, combine), _arrivals(model)
     if not table:
         return ""
-    columns = []
-    starred = max(table[-1], key=lambda state: table[-1][state])
+    columns, starred = [], max(table[-1], key=lambda state: table[-1][state])
     for position in reversed(range(len(table))):  # follow the pointers back
         texts, pointers = [str(symbols[position])], {}
-        for state, p in table[position].items():
-            text = f"{p:.4g}" if isinstance(p, float) else str(p)
-            if combine is max and p > 0 and position > 0:
-                ways = _ways(table[position - 1], arrivals[state])
+        for state, cell in table[position].items():
+            text = f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+            marked = combine is max and cell > 0
+            if marked and position > 0:
+                last = table[position - 1]
+                ways = {s: last[s] * p for s, p in arrivals[state].items()}
                 pointers[state] = max(ways, key=lambda previous: ways[previous])
                 text += f" ({pointers[state]})"
-            if combine is max and p > 0 and state == starred:
-                text += " *"
-            texts.append(text)
+            texts.append(text + " *" if marked and state == starred else text)
         columns.append(texts)
         starred = pointers.get(starred)
     columns.append(["", *map(str, model.transition)])
@@ -426,25 +403,126 @@ def format_trellis(
     return "\n".join("  ".join(row).rstrip() for row in zip(*reversed(padded)))
 
 
-# Which model? -------------------------------------------------------------------------
+def forward(model: HMM, observations: Symbols) -> list[Column]:
+    """Return log P(symbols up to and at a position, state there), per position.
 
-# How often each row's outcomes came up: counts["start"][state],
+    This is Viterbi with a sum in place of the max. Costs one pass.
+
+        new_score[state] = log emission[state][symbol] + log_sum over previous of
+                           (score[previous] + log transition[previous][state])
+
+    >>> round(exp(forward(urns(), "RB")[1]["2"]), 4)  # (.6/6 + .2/9 + .1/4) * 2/3
+    0.0981
+    """
+    return list(_forward_columns(model, observations))
+
+
+def _forward_columns(model: HMM, observations: Symbols) -> Iterator[Column]:
+    arrivals = _logs(_arrivals(model))
+    score: Column = {}
+    for position, symbol in enumerate(_checked(model, observations)):
+        new_score = {}
+        for state in model.transition:
+            if position == 0:
+                total = _log(model.start.get(state, 0))
+            else:
+                total = _log_sum(
+                    score[previous] + log_transition
+                    for previous, log_transition in arrivals[state].items()
+                )
+            new_score[state] = _log(_emission(model, state, symbol)) + total
+        score = new_score
+        yield score
+
+
+def _logs(table: Mapping[State, Die]) -> dict[State, Column]:
+    return {s: {t: log(p) for t, p in row.items() if p > 0} for s, row in table.items()}
+
+
+def _log_sum(logs: Iterable[float]) -> float:
+    """Return log(exp(a) + exp(b) + ...), factoring out the larger to stay in range."""
+    total = -inf
+    for term in logs:
+        larger, smaller = (total, term) if total > term else (term, total)
+        total = larger if smaller == -inf else larger + log(1 + exp(smaller - larger))
+    return total
+
+
+def backward(model: HMM, observations: Symbols) -> list[Column]:
+    """Return log P(symbols after a position, given the state there), per position.
+
+    Starts with log 1 at the last position and works leftward. Costs one pass.
+
+        onward[state] = log emission[state][symbol] + score[state]
+        score[previous] = log_sum over state of
+                          (log transition[previous][state] + onward[state])
+
+    >>> round(exp(backward(urns(), "RB")[0]["2"]), 4)  # .5/2 + .2*2/3 + .3/4
+    0.4583
+    """
+    symbols, departures = list(_checked(model, observations)), _logs(model.transition)
+    score = dict.fromkeys(model.transition, 0.0)
+    table = []
+    for symbol in reversed(symbols):
+        table.append(score)
+        onward = {s: _log(_emission(model, s, symbol)) + score[s] for s in score}
+        score = {
+            previous: _log_sum(row[state] + onward[state] for state in row)
+            for previous, row in departures.items()
+        }
+    return table[::-1]
+
+
+def log_likelihood(model: HMM, observations: Symbols) -> float:
+    """Return log P(observations), summed over all paths: -inf if there is none.
+
+    This is the log_sum of forward's last column. Costs one pass, in constant memory.
+
+    >>> round(exp(log_likelihood(urns(), "RBR")) * 518400)
+    64001
+    """
+    last = deque(_forward_columns(model, observations), maxlen=1)
+    return _log_sum(last[0].values()) if last else 0.0
+
+
+def posterior(model: HMM, observations: Symbols) -> list[Column]:
+    """Return P(state, given all the observations), per position. Costs two passes.
+
+    That is exp(forward[state] + backward[state]), as a share of its column's total.
+
+    >>> {urn: round(p, 4) for urn, p in posterior(urns(), "RBR")[0].items()}
+    {'1': 0.3991, '2': 0.2017, '3': 0.3992}
+    """
+    table = []
+    for before, after in zip(*_forward_backward(model, list(observations))):
+        total = _log_sum(before[state] + after[state] for state in before)
+        table.append({s: exp(before[s] + after[s] - total) for s in before})
+    return table
+
+
+def _forward_backward(model: HMM, symbols: list[Symbol]) -> list[list[Column]]:
+    before = forward(model, symbols)
+    for position, symbol in enumerate(symbols):
+        if max(before[position].values()) == -inf:
+            raise ValueError(f"no path can produce {symbol!r} at position {position}")
+    return [before, backward(model, symbols)]
+
+
+# Both kinds of training fill in counts["start"][state],
 # counts["transition", previous][state] and counts["emission", state][symbol].
 _Counts: TypeAlias = defaultdict[Any, defaultdict[Any, float]]
 
 
 def estimate(
-    *runs: tuple[Iterable[State], Iterable[Symbol]],
+    *runs: tuple[Iterable[State], Symbols],
     pseudocount: Probability = 0,
     states: Iterable[State] = (),
-    symbols: Iterable[Symbol] = (),
+    symbols: Symbols = (),
 ) -> HMM:
-    """Return the model counted from (states, observations) pairs.
+    """Return the model counted from (states, observations) pairs, in linear time.
 
-        P(outcome) = (its count + pseudocount) / the sum of those over its row
-
-    `states` and `symbols` declare ones that the data may lack. A row with no data
-    is uniform. Costs one step per symbol, and one per cell of the three tables.
+    Each cell is its count + pseudocount, as a share of its row; a row with no data is
+    uniform. `states` and `symbols` declare ones that the data may lack.
 
     >>> estimate(("FFFFFL", "131566")).transition
     {'F': {'F': 0.8, 'L': 0.2}, 'L': {'F': 0.5, 'L': 0.5}}
@@ -453,33 +531,27 @@ def estimate(
     states, symbols = list(states), list(symbols)
     counts: _Counts = defaultdict(lambda: defaultdict(int))
     for number, run in enumerate(runs):
-        with _naming(f"run {number}"):
-            if isinstance(run, str) or len(pair := tuple(run)) != 2:
-                raise TypeError(f"{run!r:.60} is not a (states, observations) pair")
-            path, observations = _paired(*pair)
-            row: Any = "start"
-            for position, (state, symbol) in enumerate(zip(path, observations)):
-                if state is None:
-                    raise ValueError(f"the state at position {position} is None")
-                counts[row][state] += 1
-                counts["emission", state][symbol] += 1
-                row = ("transition", state)
+        if isinstance(run, str) or len(pair := tuple(run)) != 2:
+            raise TypeError(f"run {number} is not a (states, observations) pair")
+        path, seen = map(list, pair)
+        if len(path) != len(seen):
+            raise ValueError(f"run {number}: {len(path)} states, {len(seen)} symbols")
+        for position, (state, symbol) in enumerate(zip(path, seen)):
+            hashable = isinstance(state, Hashable) and isinstance(symbol, Hashable)
+            if state is None or not hashable:
+                what = f"run {number}, position {position}: {(state, symbol)!r:.60}"
+                raise TypeError(f"{what} is not one state and one symbol")
+            row = ("transition", path[position - 1]) if position > 0 else "start"
+            counts[row][state] += 1
+            counts["emission", state][symbol] += 1
         states += path
-        symbols += observations
-    symbols = [symbol for symbol in symbols if symbol is not None]
+        symbols += [symbol for symbol in seen if symbol is not None]
     if not counts or not symbols:
         raise ValueError("nothing to train on: there are no observations")
-    any_state, any_symbol = _fair_die(states), _fair_die(symbols)
-    uniform = HMM(
-        start=any_state,
-        transition=dict.fromkeys(any_state, any_state),
-        emission=dict.fromkeys(any_state, any_symbol),
-    )
+    moves = dict.fromkeys(states, 1 / len(set(states)))
+    faces = dict.fromkeys(symbols, 1 / len(set(symbols)))
+    uniform = HMM(moves, dict.fromkeys(moves, moves), dict.fromkeys(moves, faces))
     return _recounted(uniform, counts, pseudocount)
-
-
-def _fair_die(outcomes: list[Any]) -> Die:
-    return dict.fromkeys(outcomes, 1 / len(set(outcomes)))
 
 
 def _recounted(model: HMM, counts: _Counts, pseudocount: Probability = 0) -> HMM:
@@ -497,69 +569,126 @@ def _recounted(model: HMM, counts: _Counts, pseudocount: Probability = 0) -> HMM
     )
 
 
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
-    """Say which of several arguments an error is about."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        error.args = (f"{place}: {error}",)
-        raise
+def baum_welch(
+    model: HMM, *sequences: Symbols, tolerance: float = 1e-6, fixed: Iterable[str] = ()
+) -> Iterator[tuple[HMM, float]]:
+    """Yield (model, its log-likelihood): the given model, then one pair per update.
+
+    An update is `estimate` with expected counts in place of known ones, and costs
+    three passes. Training climbs to a local best, and ends once the log-likelihood
+    changes by less than `tolerance`. `fixed` names the tables to hold.
+
+    >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")
+    >>> round(trained.emission["L"]["6"], 2)
+    1.0
+    """
+    _check_amount("tolerance", tolerance)
+    held = {}
+    for name in [fixed] if isinstance(fixed, str) else fixed:
+        if name not in ("start", "transition", "emission"):
+            raise ValueError(f"fixed takes start, transition or emission, not {name!r}")
+        held[name] = getattr(model, name)
+    data = [list(sequence) for sequence in sequences]
+    if not any(data):
+        raise ValueError("nothing to train on: there are no observations")
+
+    # Rounded rows skew the first likelihood, so then it is no measure of progress.
+    rows = [model.start, *model.transition.values(), *model.emission.values()]
+    rounded = not all(isclose(sum(row.values()), 1) for row in rows)
+    last_log_p = -inf
+    for update in count():
+        counts: _Counts = defaultdict(lambda: defaultdict(float))
+        log_p = 0.0
+        for number, symbols in enumerate(data):
+            try:
+                log_p += _add_expected_counts(counts, model, symbols)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"sequence {number}: {error}") from None
+        updated = replace(_recounted(model, counts), **held)
+        if update == 0 and _emit_alike(model) and _emit_alike(updated):
+            raise ValueError("all states emit alike: make their emission rows differ")
+        yield model, log_p
+        if abs(log_p - last_log_p) < tolerance and not (rounded and update == 1):
+            return
+        model, last_log_p = updated, log_p
+
+
+def _add_expected_counts(counts: _Counts, model: HMM, symbols: list[Symbol]) -> float:
+    """Count each event by its probability given the symbols. Return log P(symbols)."""
+    arrivals = _logs(_arrivals(model))
+    before, after = _forward_backward(model, symbols)
+    log_p = _log_sum(before[-1].values()) if symbols else 0.0
+    for position, symbol in enumerate(symbols):
+        for state in model.transition:
+            p_here = exp(before[position][state] + after[position][state] - log_p)
+            counts["emission", state][symbol] += p_here
+            if position == 0:
+                counts["start"][state] += p_here
+            else:
+                onward = _log(_emission(model, state, symbol)) + after[position][state]
+                for previous, log_transition in arrivals[state].items():
+                    log_move = before[position - 1][previous] + log_transition + onward
+                    counts["transition", previous][state] += exp(log_move - log_p)
+    return log_p
+
+
+def _emit_alike(model: HMM) -> bool:
+    first, *others = model.emission.values()
+    for die in others:
+        scale = sum(first.values()) / sum(die.values())  # rows may be rounded
+        if not all(isclose(die.get(s, 0) * scale, p) for s, p in first.items()):
+            return False
+    return bool(others)
 
 
 # The demo -----------------------------------------------------------------------------
 
 
-def _print_aligned(**lines: Iterable[str]) -> None:
-    texts = {label: "".join(line) for label, line in lines.items()}
-    for at in range(0, len(texts["rolls"]), 60):
-        for label, text in texts.items():
-            print(f"{label:10}{text[at : at + 60]}")
+def _print_aligned(**lines: Sequence[str]) -> None:
+    for at in range(0, len(lines["rolls"]), 60):
+        for label, line in lines.items():
+            print(label.ljust(10) + "".join(line[at : at + 60]))
         print()
 
 
 def _demo(seed: int) -> None:
-    rng = random.Random(seed)
     path, log_p = viterbi(urns(), "RBR")
     print("Three urns gave red, blue, red. The Viterbi table, best path starred:\n")
     print(format_trellis(urns(), "RBR"), end="\n\n")
     print(("".join(path), round(exp(log_p), 4)))
 
     print(f"\nA casino's fair (F) and loaded (L) dice, with --seed {seed}:\n")
+    rng = random.Random(seed)
     hidden, rolls = sample(casino(), 300, rng, first="F")
     inferred, _ = viterbi(casino(), rolls)
     _print_aligned(rolls=rolls, hidden=hidden, inferred=inferred)
     print(sum(a == b for a, b in zip(hidden, inferred)), "of 300 agree.")
 
+    print("\n10,000 steps of casino(0.1, 0.2), as counted (and expected):\n")
     model = casino(0.1, 0.2)
     hidden, rolls = sample(model, 10_000, rng, first="F")
-    counted = estimate((hidden, rolls))
-    print("\n10,000 steps of casino(0.1, 0.2), as counted (and expected):\n")
-    for state, other in ("FL", "LF"):
-        rows = [(f"rolls {face}", "emission", face) for face in "123456"]
-        for label, table, key in [*rows, (f"goes to {other}", "transition", other)]:
-            got, due = (getattr(m, table)[state][key] for m in (counted, model))
-            print(f"{state} {label:10}{got:.3f} ({due:.3f})")
-    print(f"time in F   {hidden.count('F') / len(hidden):.3f} ({2 / 3:.3f})")
+    for verb, name in [("rolls", "emission"), ("goes to", "transition")]:
+        counted = getattr(estimate((hidden, rolls)), name)
+        for state, row in getattr(model, name).items():
+            for to, p in row.items():
+                print(f"{state} {verb:7} {to}  {counted[state][to]:.3f} ({p:.3f})")
+    print(f"time in F    {hidden.count('F') / len(hidden):.3f} ({2 / 3:.3f})")
 
 
 def _main() -> None:
     parser = argparse.ArgumentParser(description="Show a demo, or decode casino rolls.")
-    parser.add_argument("rolls", nargs="*", help="faces 1 to 6, such as 3 1 6 or 3,1,6")
+    parser.add_argument("rolls", nargs="*", help="faces 1-6, to label Fair or Loaded")
     parser.add_argument("--seed", type=int, metavar="N", help="repeat a demo run")
-    options = parser.parse_intermixed_args()
+    options = parser.parse_args()
     if not options.rolls:
-        _demo(random.randrange(10_000) if options.seed is None else options.seed)
-        return
+        return _demo(random.randrange(10_000) if options.seed is None else options.seed)
     rolls = "".join("".join(options.rolls).replace(",", " ").split())
     if not rolls:
         parser.error("no rolls given")
     try:
-        inferred, log_p = viterbi(casino(), rolls)
+        _print_aligned(rolls=rolls, inferred=viterbi(casino(), rolls)[0])
     except ValueError as error:
         parser.error(str(error))
-    _print_aligned(rolls=rolls, inferred=inferred)
-    print(f"F is fair, L is loaded. log P(rolls, inferred) = {log_p:.2f}")
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import random
 import re
 import subprocess
 import sys
+import tracemalloc
 from collections import Counter, defaultdict
 from fractions import Fraction
-from itertools import pairwise, product
-from math import inf, log, nan
+from itertools import cycle, islice, pairwise, product
+from math import exp, inf, log, nan
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,10 +23,15 @@ from pytest import approx
 import hmm_ref
 from hmm_ref import (
     HMM,
+    backward,
+    baum_welch,
     casino,
     estimate,
     format_trellis,
+    forward,
     log_joint,
+    log_likelihood,
+    posterior,
     roll,
     sample,
     transit,
@@ -60,6 +66,10 @@ ROUNDED = dataclasses.replace(
 
 def raises(error, text):
     return pytest.raises(error, match=re.escape(text))
+
+
+def train_once(model, observations):
+    return list(islice(baum_welch(model, observations), 2))
 
 
 def ln(p):
@@ -291,12 +301,13 @@ def test_viterbi_finds_the_best_of_every_path():
         assert log_p == approx(log(max(joint.values())), abs=1e-12)
 
 
-def test_viterbi_names_the_first_impossible_position():
+@pytest.mark.parametrize("function", [viterbi, posterior, train_once])
+def test_first_impossible_position_is_named(function):
     for model, seen, _ in IMPOSSIBLE:
         at = first_impossible_position(model, seen)
-        message = f"no path can produce symbol {seen[at]!r} at position {at}"
+        message = f"no path can produce {seen[at]!r} at position {at}"
         with raises(ValueError, message):
-            viterbi(model, seen)
+            function(model, seen)
 
 
 def test_log_joint_scores_every_path():
@@ -308,7 +319,7 @@ def test_log_joint_scores_every_path():
 def test_unequal_lengths_are_refused():
     with raises(ValueError, "2 states but 3 observations"):
         log_joint(casino(), "FF", "123")
-    with raises(ValueError, "run 1: 3 states but 2 observations"):
+    with raises(ValueError, "run 1: 3 states, 2 symbols"):
         estimate(("F", "1"), ("FFF", "12"))
 
 
@@ -449,6 +460,114 @@ def test_format_trellis_with_sum_has_no_marks():
     ]
 
 
+# How likely? --------------------------------------------------------------------------
+
+
+def assert_columns(got, expected, tolerance=1e-12):
+    assert got == [approx(column, abs=tolerance) for column in expected]
+
+
+def test_log_likelihood_sums_every_path():
+    for model, seen, joint in CASES:
+        assert log_likelihood(model, seen) == approx(ln(sum(joint.values())), abs=1e-12)
+
+
+def test_forward_is_the_log_of_the_sum_trellis():
+    for model, seen, _ in CASES:
+        table = trellis(model, seen, sum)
+        logs = [{state: ln(p) for state, p in column.items()} for column in table]
+        assert_columns(forward(model, seen), logs)
+
+
+def test_backward_sums_every_continuation():
+    for model, seen, _ in CASES:
+        expected = [
+            {
+                state: ln(sum(every_path(model, seen[position + 1 :], row).values()))
+                for state, row in model.transition.items()
+            }
+            for position in range(len(seen))
+        ]
+        assert_columns(backward(model, seen), expected)
+
+
+def test_posterior_is_the_share_of_paths_through_each_state():
+    for model, seen, joint in POSSIBLE:
+        total = sum(joint.values())
+        expected = [dict.fromkeys(model.transition, 0) for _ in seen]
+        for path, p in joint.items():
+            for column, state in zip(expected, path):
+                column[state] += float(p / total)
+        assert_columns(posterior(model, seen), expected)
+
+
+def test_identities_on_5000_rolls():
+    model = casino()
+    _, rolls = sample(model, 5000, random.Random(3))
+    log_p = log_likelihood(model, rolls)
+    assert viterbi(model, rolls)[1] < log_p
+    for before, after in zip(forward(model, rolls), backward(model, rolls)):
+        assert abs(sum(exp(before[s] + after[s] - log_p) for s in "FL") - 1) < 1e-8
+    assert all(abs(sum(c.values()) - 1) < 1e-11 for c in posterior(model, rolls))
+
+
+def test_best_path_is_never_likelier_than_the_sequence():
+    for model, seen, _ in POSSIBLE:
+        assert viterbi(model, seen)[1] <= log_likelihood(model, seen)
+
+
+def test_state_that_trails_far_behind_is_kept_and_trains():
+    assert log_likelihood(UNDERDOG, COMEBACK) == approx(LOG_COMEBACK)
+    assert posterior(UNDERDOG, COMEBACK) == [{"a": 0, "b": 1}] * 401
+    trained, _ = train_once(UNDERDOG, COMEBACK)[1]
+    assert trained.start == {"a": 0, "b": 1}
+    assert trained.emission["b"] == approx({"x": 400 / 401, "y": 1 / 401})
+
+
+def test_log_likelihood_takes_a_generator_in_constant_memory():
+    model, rolls = casino(), islice(cycle("123456"), 5000)
+    tracemalloc.start()
+    log_likelihood(model, rolls)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20_000  # a list of the rolls alone would take 40,000 bytes
+
+
+def test_umbrella_world():
+    """Russell and Norvig's example, with the values in aima-python's tests."""
+    model = HMM(
+        {"rain": 0.5, "dry": 0.5},
+        {"rain": {"rain": 0.7, "dry": 0.3}, "dry": {"rain": 0.3, "dry": 0.7}},
+        {"rain": {"U": 0.9, "N": 0.1}, "dry": {"U": 0.2, "N": 0.8}},
+    )
+    rain = [column["rain"] for column in posterior(model, "UNUNU")]
+    assert rain == approx([0.7177, 0.2324, 0.6072, 0.2324, 0.7177], abs=5e-5)
+
+
+def test_eddys_splice_site():
+    """Sean Eddy, What is a hidden Markov model? (2004), Figure 1."""
+    model = HMM(
+        {"E": 1},
+        {
+            "E": {"E": 0.9, "5": 0.1},
+            "5": {"I": 1},
+            "I": {"I": 0.9, "$": 0.1},
+            "$": {"$": 1},
+        },
+        {
+            "E": dict.fromkeys("ACGT", 0.25),
+            "5": {"A": 0.05, "G": 0.95},
+            "I": {"A": 0.4, "C": 0.1, "G": 0.1, "T": 0.4},
+            "$": {"$": 1},
+        },
+    )
+    bases = "CTTCATGTGAAAGCAGACGTAAGTCA$"
+    path, log_p = viterbi(model, bases)
+    assert "".join(path) == "EEEEEEEEEEEEEEEEEE5IIIIIII$"
+    assert log_p == approx(-41.22, abs=0.005)
+    assert posterior(model, bases)[18]["5"] == approx(0.46, abs=0.005)
+
+
 # Counting -----------------------------------------------------------------------------
 
 
@@ -484,9 +603,11 @@ def test_row_with_no_data_is_uniform_in_declared_order():
         ([], {}, ValueError, "nothing to train on"),
         ([("", "")], {"states": "a", "symbols": "x"}, ValueError, "nothing to train"),
         ([("a", [None])], {}, ValueError, "nothing to train on"),
-        (["FL", "16"], {}, TypeError, "run 0: 'FL' is not a (states, observations)"),
+        (["FL", "16"], {}, TypeError, "run 0 is not a (states, observations)"),
         ([["F", "L", "F"]], {}, TypeError, "is not a (states, observations) pair"),
-        ([(["a", None], "xx")], {}, ValueError, "run 0: the state at position 1"),
+        ([(["a", None], "xx")], {}, TypeError, "run 0, position 1: (None, 'x')"),
+        ([("a", [["x"]])], {}, TypeError, "run 0, position 0: ('a', ['x']) is not one"),
+        ([[(["a"], "x"), (["b"], "y")]], {}, TypeError, "not one state and one symbol"),
         ([("a", "x")], {"pseudocount": -1}, ValueError, "pseudocount must be"),
         ([("a", "x")], {"pseudocount": nan}, ValueError, "pseudocount must be"),
         ([("a", "x")], {"pseudocount": inf}, ValueError, "pseudocount must be"),
@@ -498,14 +619,206 @@ def test_estimate_refuses(runs, options, error, message):
         estimate(*runs, **options)
 
 
+# Baum-Welch ---------------------------------------------------------------------------
+
+
+def rows_of(model):
+    yield "start", model.start
+    for table in ("transition", "emission"):
+        for state, row in getattr(model, table).items():
+            yield (table, state), row
+
+
+def update_by_enumeration(model, sequences):
+    """Count along every path, weighted by its share of its sequence's probability."""
+    counts = defaultdict(Counter)
+    for seen in filter(None, sequences):
+        joint = every_path(model, seen)
+        total = sum(joint.values())
+        for path, p in joint.items():
+            counts["start"][path[0]] += p / total
+            for previous, state in pairwise(path):
+                counts["transition", previous][state] += p / total
+            for state, symbol in zip(path, seen):
+                if symbol is not None:
+                    counts["emission", state][symbol] += p / total
+    for name, old in rows_of(model):
+        total = counts[name].total()
+        yield {key: counts[name][key] / total for key in old} if total else old
+
+
+def differ(model):
+    dice = [+Counter(die) for die in model.emission.values()]
+    return len(dice) == 1 or any(die != dice[0] for die in dice)
+
+
+TRAINABLE = [(model, seen) for model, seen, _ in POSSIBLE if differ(model)]
+
+
+def test_one_update_matches_enumeration():
+    for model, seen in TRAINABLE:
+        sequences = [seen[:2], [], seen]
+        steps = list(islice(baum_welch(model, *sequences), 2))
+        assert steps[0][0] == model
+        got = [row for _, row in rows_of(steps[1][0])]
+        expected = list(update_by_enumeration(model, sequences))
+        assert_columns(got, expected)
+        for row, exact in zip(got, expected):
+            assert all(row[key] == 0 for key in exact if exact[key] == 0)
+        for each, log_p in steps:
+            parts = [log_likelihood(each, sequence) for sequence in sequences]
+            assert log_p == approx(sum(parts), abs=1e-12)
+
+
+def test_training_never_lowers_the_likelihood():
+    for model, seen in TRAINABLE[:100]:
+        logs = [log_p for _, log_p in islice(baum_welch(model, seen, tolerance=0), 8)]
+        assert len(logs) == 8
+        assert all(new > old - 1e-12 for old, new in pairwise(logs))
+
+
+def test_eisners_ice_cream():
+    """Jason Eisner's ice-cream spreadsheet (2002): the likelihood at each iteration."""
+    model = HMM(
+        {"C": 0.5, "H": 0.5},
+        {
+            "C": {"C": 0.8, "H": 0.1, "end": 0.1},
+            "H": {"C": 0.1, "H": 0.8, "end": 0.1},
+            "end": {"end": 1},
+        },
+        {
+            "C": {"1": 0.7, "2": 0.2, "3": 0.1},
+            "H": {"1": 0.1, "2": 0.2, "3": 0.7},
+            "end": {"$": 1},
+        },
+    )
+    published = [
+        9.12756490829306e-19,
+        1.1041423664467735e-16,
+        2.419772128339187e-16,
+        3.28791803876315e-16,
+        3.865266611216784e-16,
+        4.2007031688997384e-16,
+        4.371074944743232e-16,
+        4.451895728853396e-16,
+        4.489080596453588e-16,
+        4.505958429602377e-16,
+        4.513572822841109e-16,
+    ]
+    steps = islice(baum_welch(model, "233232322313311121113121112332322$"), 11)
+    assert [exp(log_p) for _, log_p in steps] == approx(published, rel=1e-11, abs=0)
+
+
+def test_rough_guess_gets_near_the_casino():
+    _, rolls = sample(casino(), 3000, random.Random(1))
+    loaded = {**dict.fromkeys("12345", 0.14), "6": 0.3}
+    emission = {**casino().emission, "L": loaded}
+    guess = dataclasses.replace(casino(0.2, 0.2), emission=emission)
+    *_, (trained, log_p) = islice(baum_welch(guess, rolls, tolerance=0.05), 100)
+    assert log_p > log_likelihood(casino(), rolls)
+    for state in "FL":  # the margins allow for the noise in 3,000 rolls
+        assert trained.emission[state] == approx(casino().emission[state], abs=0.07)
+        assert trained.transition[state] == approx(casino().transition[state], abs=0.07)
+
+
+SHORT_ROLLS = "3151162464466442453113216311641521336251445436316566265666666511664531"
+
+
+@pytest.mark.parametrize("options", [{}, {"tolerance": 0.01}, {"tolerance": 99}])
+def test_training_ends_at_the_first_small_change(options):
+    steps = islice(baum_welch(casino(), SHORT_ROLLS, **options), 500)
+    *changes, last = [new - old for (_, old), (_, new) in pairwise(steps)]
+    assert last < options.get("tolerance", 1e-6) <= min(changes, default=inf)
+
+
+def test_rounded_rows_do_not_end_training_early():
+    # The first update takes away the surplus of 0.002, which can outweigh its gain.
+    rolls = "123456" * 20
+    assert len(list(baum_welch(ROUNDED, rolls, tolerance=99))) == 3
+    lone = coin(emission={"a": dict.fromkeys("123456", 0.167)})
+    expected = [120 * log(0.167), 120 * log(1 / 6), 120 * log(1 / 6)]
+    assert [log_p for _, log_p in baum_welch(lone, rolls)] == approx(expected)
+
+
+@pytest.mark.parametrize(
+    "fixed", ["start", ["transition"], ("emission", "start"), {"emission"}]
+)
+def test_fixed_tables_are_held(fixed):
+    *_, (trained, _) = islice(baum_welch(casino(), SHORT_ROLLS, fixed=fixed), 3)
+    for name, table in vars(casino()).items():
+        assert (getattr(trained, name) == table) == (name in fixed)
+
+
+def test_state_never_visited_or_never_left_keeps_its_row():
+    never_left, _ = train_once(ONE_WAY, "xxxy")[1]
+    assert never_left.transition == {
+        "a": approx({"a": 2 / 3, "b": 1 / 3}),
+        "b": {"b": 1},
+    }
+    never_visited, _ = train_once(UNDERDOG, "y")[1]
+    assert never_visited.emission["a"] == UNDERDOG.emission["a"]
+
+
+def with_dice(model, *dice):
+    return dataclasses.replace(model, emission=dict(zip(model.transition, dice)))
+
+
+@pytest.mark.parametrize("p", [1 / 6, 0.167])
+def test_states_that_would_always_emit_alike_are_refused(p):
+    fair = dict.fromkeys("123456", 1 / 6)
+    model = with_dice(casino(0.5, 0.5), fair, {**dict.fromkeys(fair, p), "7": 0})
+    with raises(ValueError, "all states emit alike: make their emission rows differ"):
+        next(baum_welch(model, SHORT_ROLLS))
+
+
+def test_rounding_noise_does_not_pass_for_a_difference():
+    fair = dict.fromkeys("123456", 1 / 6)
+    steady = dataclasses.replace(casino(), start={"F": 2 / 3, "L": 1 / 3})
+    with raises(ValueError, "emit alike"):
+        next(baum_welch(with_dice(steady, fair, fair), SHORT_ROLLS * 100))
+
+
+def test_left_to_right_model_with_equal_dice_separates():
+    even = {"x": 0.5, "y": 0.5}
+    *_, (trained, _) = baum_welch(with_dice(ONE_WAY, even, even), "xxxxyyyy")
+    assert trained.emission["a"]["x"] == approx(1, abs=1e-4)
+    assert trained.emission["b"]["y"] == approx(1, abs=1e-4)
+
+
+def test_states_may_come_to_emit_alike():
+    *_, (trained, log_p) = baum_welch(casino(), "6666")
+    assert [die["6"] for die in trained.emission.values()] == [1, 1]
+    assert log_p == approx(0)
+
+
+@pytest.mark.parametrize(
+    ("sequences", "options", "error", "message"),
+    [
+        ([], {}, ValueError, "nothing to train on"),
+        (["", iter([])], {}, ValueError, "nothing to train on"),
+        (["x", "xyx"], {}, ValueError, "sequence 1: no path can produce 'x' at pos"),
+        (["", "x?"], {}, ValueError, "sequence 1: unknown symbol '?' at position 1"),
+        ([["xx", "xy"]], {}, ValueError, "sequence 0: unknown symbol 'xx'"),
+        ([[["x"], ["x"]]], {}, TypeError, "sequence 0: ['x'] at position 0"),
+        (["x"], {"fixed": ["emissions"]}, ValueError, "not 'emissions'"),
+        (["x"], {"tolerance": -1}, ValueError, "tolerance must be"),
+        (["x"], {"tolerance": None}, TypeError, "tolerance cannot be"),
+    ],
+)
+def test_baum_welch_refuses(sequences, options, error, message):
+    with raises(error, message):
+        next(baum_welch(ONE_WAY, *sequences, **options))
+
+
 # Every function that takes a model and observations -----------------------------------
 
 
-def log_joint_of_fair_path(model, observations):
+def log_joint_of_four(model, observations):
     return log_joint(model, [next(iter(model.start))] * 4, observations)
 
 
-READERS = [viterbi, log_joint_of_fair_path, trellis, format_trellis]
+READERS = [viterbi, log_joint_of_four, trellis, format_trellis]
+READERS += [forward, backward, log_likelihood, posterior, train_once]
 
 
 @pytest.mark.parametrize("function", READERS)
@@ -517,6 +830,12 @@ def test_unknown_symbol_is_refused(function):
         function(casino(), "123\n")
     with raises(TypeError, "['2'] at position 1 is not one symbol"):
         function(casino(), ["1", ["2"], "3", "4"])
+
+
+@pytest.mark.parametrize("function", READERS)
+def test_unknown_symbol_is_refused_after_an_impossible_one(function):
+    with raises(ValueError, "unknown symbol '?' at position 3"):
+        function(ONE_WAY, "xzx?")
 
 
 @pytest.mark.parametrize("function", READERS)
@@ -538,7 +857,9 @@ def test_any_iterable_serves_and_nothing_is_changed(function, capsys):
 def test_no_observations():
     assert viterbi(casino(), "") == ([], 0.0)
     assert log_joint(casino(), "", "") == 0.0
-    assert trellis(casino(), "") == []
+    assert log_likelihood(casino(), "") == 0.0
+    for function in (trellis, forward, backward, posterior):
+        assert function(casino(), "") == []
     assert format_trellis(casino(), "") == ""
 
 
@@ -580,7 +901,7 @@ def test_demo_shows_the_urns_and_the_casino(demo):
 def test_demo_counts_come_out_near_the_expected(demo):
     pairs = re.findall(r"(0\.\d+) \((0\.\d+)\)", demo)
     counted, expected = (list(map(float, column)) for column in zip(*pairs))
-    assert expected == [*[0.167] * 6, 0.1, *[0.1] * 5, 0.5, 0.2, 0.667]
+    assert expected == [*[0.167] * 6, *[0.1] * 5, 0.5, 0.9, 0.1, 0.2, 0.8, 0.667]
     assert counted == approx(expected, abs=0.03)
     assert counted != expected
 
@@ -598,8 +919,7 @@ def test_seed_repeats_a_run_under_any_hash_seed(demo):
 def test_own_rolls_are_decoded_however_they_are_spaced(rolls):
     result = python("hmm_ref.py", *rolls)
     assert result.returncode == 0
-    assert result.stdout.startswith("rolls     6666\ninferred  LLLL\n")
-    assert f"{log(0.5**5 * 0.9**3):.2f}" in result.stdout
+    assert result.stdout == "rolls     6666\ninferred  LLLL\n\n"
 
 
 @pytest.mark.parametrize(
