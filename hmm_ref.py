@@ -682,7 +682,7 @@ def _main() -> None:
     options = parser.parse_args()
     if not options.rolls:
         return _demo(random.randrange(10_000) if options.seed is None else options.seed)
-    rolls = "".join("".join(options.rolls).replace(",", " ").split())
+    rolls = [c for c in "".join(options.rolls) if not (c.isspace() or c in ",;")]
     if not rolls:
         parser.error("no rolls given")
     try:

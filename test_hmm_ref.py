@@ -914,7 +914,7 @@ def test_seed_repeats_a_run_under_any_hash_seed(demo):
 
 
 @pytest.mark.parametrize(
-    "rolls", [["6666"], ["6", "6,", "6", "6"], [" 6, 6\r\n6\t6\n"], ["6\xa06,66,"]]
+    "rolls", [["6666"], ["6", "6,", "6", "6"], [" 6, 6\r\n6\t6\n"], ["6\xa06;66,"]]
 )
 def test_own_rolls_are_decoded_however_they_are_spaced(rolls):
     result = python("hmm_ref.py", *rolls)
