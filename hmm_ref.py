@@ -104,7 +104,7 @@ def _checked_die(row: object, where: str) -> Die:
             raise TypeError(f"{where}[{outcome!r}] is {p!r}, not a float or Fraction")
         if not p >= 0:  # unlike p < 0, this catches NaN
             raise ValueError(f"{where}[{outcome!r}] is {p}, not a probability")
-        if 0 < p < float_info.min and p != float(p):
+        if p < float_info.min and p != float(p):
             raise ValueError(f"{where}[{outcome!r}] is too small for a float to hold")
     total = sum(die.values())
     if abs(total - 1) > 0.005 + 1e-12:  # the slack lets 0.5 + 0.495 through

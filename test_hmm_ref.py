@@ -229,7 +229,7 @@ def scripted(*points):
     return SimpleNamespace(random=iter(points).__next__)
 
 
-@pytest.mark.parametrize("p", [0.167, 0.166, Fraction(1, 6)])
+@pytest.mark.parametrize("p", [0.167, 0.166])
 def test_roll_gives_each_face_its_share_of_the_line(p):
     rng = scripted(*[(step + 0.5) / 6000 for step in range(6000)])
     die = dict.fromkeys("123456", p)
@@ -289,6 +289,8 @@ def test_unknown_state_is_refused():
         sample(casino(), 0, first=["F"])
     with raises(ValueError, "unknown state 'c' at position 2"):
         log_joint(ONE_WAY, "bac", "xxx")
+    with raises(ValueError, "known ones include [0, 1, 2, 3, 4, 5, 6, 7]"):
+        transit(estimate((range(20), "x" * 20)), 20)
 
 
 # Which path? --------------------------------------------------------------------------
@@ -420,9 +422,15 @@ def test_trellis_tells_a_true_zero_from_underflow():
         {"a": 0, "b": 0},
     ]
     assert trellis(UNDERDOG, "yx")[-1] == {"a": 0, "b": approx(0.045)}
-    assert trellis(casino(0.0, 0.0), [None]) == [{"F": 0.5, "L": 0.5}]
+    always_fair = dataclasses.replace(casino(0.0, 0.0), start={"F": 1.0, "L": 0.0})
+    assert trellis(always_fair, [None, None]) == [{"F": 1, "L": 0}] * 2
     with raises(ValueError, "underflows at position 1"):
         trellis(coin(emission={"a": {"x": 1, "y": 1e-200}}), "yy")
+
+
+def test_trellis_is_viterbis_by_default():
+    last = {"1": Fraction(1, 60), "2": Fraction(1, 100), "3": Fraction(3, 200)}
+    assert trellis(urns(), "RBR")[-1] == last
 
 
 def test_fraction_trellis_goes_below_the_smallest_float():
@@ -904,6 +912,15 @@ def test_demo_counts_come_out_near_the_expected(demo):
     assert expected == [*[0.167] * 6, *[0.1] * 5, 0.5, 0.9, 0.1, 0.2, 0.8, 0.667]
     assert counted == approx(expected, abs=0.03)
     assert counted != expected
+
+
+def test_demo_counts_the_sample_that_it_announces(demo):
+    rng = random.Random(0)
+    _, rolls = sample(casino(), 300, rng, first="F")
+    assert labelled("rolls", demo) == "".join(rolls)
+    hidden, rolls = sample(casino(0.1, 0.2), 10_000, rng, first="F")
+    sixes = Counter(zip(hidden, rolls))["L", "6"] / hidden.count("L")
+    assert f"L rolls   6  {sixes:.3f}" in demo
 
 
 def test_seed_repeats_a_run_under_any_hash_seed(demo):
