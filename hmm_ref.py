@@ -301,13 +301,14 @@ def log_joint(model: HMM, states: Iterable[State], observations: Symbols) -> flo
     score, die = 0.0, model.start
     for position, (state, symbol) in enumerate(zip(path, symbols)):
         _check_state(model, state, f" at position {position}")
-        score = score + _log(die.get(state, 0)) + _log(_emission(model, state, symbol))
+        score += _log(die.get(state, 0))
+        score += _log(_emission(model, state, symbol))
         die = model.transition[state]
     return score
 
 
 def _checked(model: HMM, observations: Symbols) -> Iterator[Symbol]:
-    """Yield the observations, refusing any symbol that the model does not list."""
+    """Yield the observations, refusing unknown symbols just as viterbi does."""
     dice = model.emission.values()
     for position, symbol in enumerate(observations):
         if not isinstance(symbol, Hashable):
@@ -404,7 +405,7 @@ def format_trellis(model: HMM, observations: Symbols, combine: Any = max) -> str
 
 
 def forward(model: HMM, observations: Symbols) -> list[Column]:
-    """Return log P(symbols up to and at a position, state there), per position.
+    """Return log P(the symbols so far, and being in a state), per position.
 
     This is Viterbi with a sum in place of the max. Costs one pass.
 
@@ -436,6 +437,7 @@ def _forward_columns(model: HMM, observations: Symbols) -> Iterator[Column]:
 
 
 def _logs(table: Mapping[State, Die]) -> dict[State, Column]:
+    """Return the log of each entry, leaving out the zeros."""
     return {s: {t: log(p) for t, p in row.items() if p > 0} for s, row in table.items()}
 
 
@@ -449,7 +451,7 @@ def _log_sum(logs: Iterable[float]) -> float:
 
 
 def backward(model: HMM, observations: Symbols) -> list[Column]:
-    """Return log P(symbols after a position, given the state there), per position.
+    """Return log P(the symbols still to come, given the state), per position.
 
     Starts with log 1 at the last position and works leftward. Costs one pass.
 
@@ -501,6 +503,7 @@ def posterior(model: HMM, observations: Symbols) -> list[Column]:
 
 
 def _forward_backward(model: HMM, symbols: list[Symbol]) -> list[list[Column]]:
+    """Return both tables, provided that some path can produce the symbols."""
     before = forward(model, symbols)
     for position, symbol in enumerate(symbols):
         if max(before[position].values()) == -inf:

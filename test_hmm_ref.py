@@ -641,7 +641,7 @@ def update_by_enumeration(model, sequences):
     """Count along every path, weighted by its share of its sequence's probability."""
     counts = defaultdict(Counter)
     for seen in filter(None, sequences):
-        joint = every_path(model, seen)
+        joint = {path: p for path, p in every_path(model, seen).items() if p}
         total = sum(joint.values())
         for path, p in joint.items():
             counts["start"][path[0]] += p / total
