@@ -6,7 +6,7 @@ From the project's root:
     python .ci/benchmark.py
 
 Each ratio is the peer's CPU time over hmm_ref's, so above 1 hmm_ref is faster.
-The two take turns, and the best of seven rounds counts. A peer's model is built
+The two take turns, and the median of nine rounds counts. A peer's model is built
 beforehand; its conversion of symbols to integers is timed. The exit status is 1
 if a figure misses its target.
 """
@@ -14,6 +14,7 @@ if a figure misses its target.
 import math
 import platform
 import random
+import statistics
 import sys
 import time
 import tracemalloc
@@ -106,12 +107,11 @@ def cpu_time(job, repeats=1):
     return (time.process_time() - began) / repeats
 
 
-def time_ratio(theirs, ours, rounds=7):
-    """Return the best CPU time of one job over that of another, run in turns."""
+def time_ratio(theirs, ours, rounds=9):
+    """Time two jobs in turns, so that drift in the machine's speed cancels out."""
     jobs = [(job, math.ceil(0.05 / cpu_time(job))) for job in (theirs, ours)]
     times = [[cpu_time(job, repeats) for job, repeats in jobs] for _ in range(rounds)]
-    their_times, our_times = zip(*times)
-    return min(their_times) / min(our_times)
+    return statistics.median(their_time / our_time for their_time, our_time in times)
 
 
 def compare(function, model, observations, peer):
