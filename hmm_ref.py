@@ -502,13 +502,13 @@ def posterior(model: HMM, observations: Symbols) -> list[Column]:
     return table
 
 
-def _forward_backward(model: HMM, symbols: list[Symbol]) -> list[list[Column]]:
+def _forward_backward(model: HMM, symbols: list[Symbol]) -> tuple[list[Column], ...]:
     """Return both tables, provided that some path can produce the symbols."""
     before = forward(model, symbols)
     for position, symbol in enumerate(symbols):
         if max(before[position].values()) == -inf:
             raise ValueError(f"no path can produce {symbol!r} at position {position}")
-    return [before, backward(model, symbols)]
+    return before, backward(model, symbols)
 
 
 # Both kinds of training fill in counts["start"][state],
@@ -670,11 +670,12 @@ def _demo(seed: int) -> None:
     print("\n10,000 steps of casino(0.1, 0.2), as counted (and expected):\n")
     model = casino(0.1, 0.2)
     hidden, rolls = sample(model, 10_000, rng, first="F")
-    for verb, name in [("rolls", "emission"), ("goes to", "transition")]:
-        counted = getattr(estimate((hidden, rolls)), name)
-        for state, row in getattr(model, name).items():
-            for to, p in row.items():
-                print(f"{state} {verb:7} {to}  {counted[state][to]:.3f} ({p:.3f})")
+    counted = estimate((hidden, rolls))
+    for verb, table in [("rolls", "emission"), ("goes to", "transition")]:
+        for state, row in getattr(model, table).items():
+            for outcome, expected in row.items():
+                share = getattr(counted, table)[state][outcome]
+                print(f"{state} {verb:7} {outcome}  {share:.3f} ({expected:.3f})")
     print(f"time in F    {hidden.count('F') / len(hidden):.3f} ({2 / 3:.3f})")
 
 

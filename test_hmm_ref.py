@@ -58,10 +58,13 @@ UNDERDOG = HMM(
 COMEBACK = "x" * 400 + "y"
 LOG_COMEBACK = log(0.5) + 400 * log(0.1) + log(0.9)
 
+
+def with_dice(model, *dice):
+    return dataclasses.replace(model, emission=dict(zip(model.transition, dice)))
+
+
 # The casino with its fair die typed as in print: that row sums to 1.002.
-ROUNDED = dataclasses.replace(
-    casino(), emission={**casino().emission, "F": dict.fromkeys("123456", 0.167)}
-)
+ROUNDED = with_dice(casino(), dict.fromkeys("123456", 0.167), casino().emission["L"])
 
 
 def raises(error, text):
@@ -471,8 +474,8 @@ def test_format_trellis_with_sum_has_no_marks():
 # How likely? --------------------------------------------------------------------------
 
 
-def assert_columns(got, expected, tolerance=1e-12):
-    assert got == [approx(column, abs=tolerance) for column in expected]
+def assert_columns(got, expected):
+    assert got == [approx(column, abs=1e-12) for column in expected]
 
 
 def test_log_likelihood_sums_every_path():
@@ -720,8 +723,7 @@ def test_eisners_ice_cream():
 def test_rough_guess_gets_near_the_casino():
     _, rolls = sample(casino(), 3000, random.Random(1))
     loaded = {**dict.fromkeys("12345", 0.14), "6": 0.3}
-    emission = {**casino().emission, "L": loaded}
-    guess = dataclasses.replace(casino(0.2, 0.2), emission=emission)
+    guess = with_dice(casino(0.2, 0.2), casino().emission["F"], loaded)
     *_, (trained, log_p) = islice(baum_welch(guess, rolls, tolerance=0.05), 100)
     assert log_p > log_likelihood(casino(), rolls)
     for state in "FL":  # the margins allow for the noise in 3,000 rolls
@@ -765,10 +767,6 @@ def test_state_never_visited_or_never_left_keeps_its_row():
     }
     never_visited, _ = train_once(UNDERDOG, "y")[1]
     assert never_visited.emission["a"] == UNDERDOG.emission["a"]
-
-
-def with_dice(model, *dice):
-    return dataclasses.replace(model, emission=dict(zip(model.transition, dice)))
 
 
 @pytest.mark.parametrize("p", [1 / 6, 0.167])
