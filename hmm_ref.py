@@ -104,7 +104,7 @@ def _checked_die(row: object, where: str) -> Die:
             raise TypeError(f"{where}[{outcome!r}] is {p!r}, not a float or Fraction")
         if not p >= 0:  # unlike p < 0, this catches NaN
             raise ValueError(f"{where}[{outcome!r}] is {p}, not a probability")
-        if p < float_info.min and p != float(p):
+        if p < float_info.min and p != float(p):  # a Fraction that log would misread
             raise ValueError(f"{where}[{outcome!r}] is too small for a float to hold")
     total = sum(die.values())
     if abs(total - 1) > 0.005 + 1e-12:  # the slack lets 0.5 + 0.495 through
@@ -453,7 +453,7 @@ def _log_sum(logs: Iterable[float]) -> float:
 def backward(model: HMM, observations: Symbols) -> list[Column]:
     """Return log P(the symbols still to come, given the state), per position.
 
-    Starts with log 1 at the last position and works leftward. Costs one pass.
+    One pass leftward from log 1 at the end; `symbol` is the one that comes next:
 
         onward[state] = log emission[state][symbol] + score[state]
         score[previous] = log_sum over state of
@@ -483,7 +483,7 @@ def log_likelihood(model: HMM, observations: Symbols) -> float:
     >>> round(exp(log_likelihood(urns(), "RBR")) * 518400)
     64001
     """
-    last = deque(_forward_columns(model, observations), maxlen=1)
+    last = deque(_forward_columns(model, observations), maxlen=1)  # drops the rest
     return _log_sum(last[0].values()) if last else 0.0
 
 
@@ -522,10 +522,11 @@ def estimate(
     states: Iterable[State] = (),
     symbols: Symbols = (),
 ) -> HMM:
-    """Return the model counted from (states, observations) pairs, in linear time.
+    """Return the model counted from (states, observations) pairs.
 
     Each cell is its count + pseudocount, as a share of its row; a row with no data is
-    uniform. `states` and `symbols` declare ones that the data may lack.
+    uniform. `states` and `symbols` declare ones that the data may lack. Costs one step
+    per symbol, and one per cell of the three tables.
 
     >>> estimate(("FFFFFL", "131566")).transition
     {'F': {'F': 0.8, 'L': 0.2}, 'L': {'F': 0.5, 'L': 0.5}}
@@ -546,7 +547,7 @@ def estimate(
                 raise TypeError(f"{what} is not one state and one symbol")
             row = ("transition", path[position - 1]) if position > 0 else "start"
             counts[row][state] += 1
-            counts["emission", state][symbol] += 1
+            counts["emission", state][symbol] += 1  # a count of None is never read
         states += path
         symbols += [symbol for symbol in seen if symbol is not None]
     if not counts or not symbols:
@@ -581,7 +582,7 @@ def baum_welch(
     three passes. Training climbs to a local best, and ends once the log-likelihood
     changes by less than `tolerance`. `fixed` names the tables to hold.
 
-    >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")
+    >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")  # last pair
     >>> round(trained.emission["L"]["6"], 2)
     1.0
     """
@@ -595,7 +596,7 @@ def baum_welch(
     if not any(data):
         raise ValueError("nothing to train on: there are no observations")
 
-    # Rounded rows skew the first likelihood, so then it is no measure of progress.
+    # Rounded rows skew the first likelihood, so the first change cannot end training.
     rows = [model.start, *model.transition.values(), *model.emission.values()]
     rounded = not all(isclose(sum(row.values()), 1) for row in rows)
     last_log_p = -inf
@@ -619,7 +620,7 @@ def baum_welch(
 def _add_expected_counts(counts: _Counts, model: HMM, symbols: list[Symbol]) -> float:
     """Count each event by its probability given the symbols. Return log P(symbols)."""
     arrivals = _logs(_arrivals(model))
-    before, after = _forward_backward(model, symbols)
+    before, after = _forward_backward(model, symbols)  # each side of a position
     log_p = _log_sum(before[-1].values()) if symbols else 0.0
     for position, symbol in enumerate(symbols):
         for state in model.transition:
@@ -641,7 +642,7 @@ def _emit_alike(model: HMM) -> bool:
         scale = sum(first.values()) / sum(die.values())  # rows may be rounded
         if not all(isclose(die.get(s, 0) * scale, p) for s, p in first.items()):
             return False
-    return bool(others)
+    return bool(others)  # one state alone is fine
 
 
 # The demo -----------------------------------------------------------------------------
