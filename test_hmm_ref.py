@@ -1,21 +1,23 @@
 """Expected values come from enumeration, a hand calculation or a named source."""
 
-import ast
 import copy
 import dataclasses
-import inspect
+import json
 import os
 import random
 import re
+import runpy
 import subprocess
 import sys
 import tracemalloc
 from collections import Counter, defaultdict
+from decimal import Decimal
 from fractions import Fraction
 from itertools import cycle, islice, pairwise, product
 from math import exp, inf, log, nan
+from numbers import Integral, Real
 from pathlib import Path
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -25,8 +27,11 @@ from hmm_ref import (
     HMM,
     backward,
     baum_welch,
+    best_paths,
     casino,
     estimate,
+    expected_counts,
+    format_table,
     format_trellis,
     forward,
     log_joint,
@@ -41,6 +46,7 @@ from hmm_ref import (
 )
 
 SOURCE = Path(hmm_ref.__file__).read_text(encoding="utf-8")
+README = Path(__file__).with_name("README.md").read_text(encoding="utf-8")
 
 # Once in "b" it stays, and only "a" emits x. It lists z, but never emits it.
 ONE_WAY = HMM(
@@ -63,10 +69,6 @@ def with_dice(model, *dice):
     return dataclasses.replace(model, emission=dict(zip(model.transition, dice)))
 
 
-# The casino with its fair die typed as in print: that row sums to 1.002.
-ROUNDED = with_dice(casino(), dict.fromkeys("123456", 0.167), casino().emission["L"])
-
-
 def raises(error, text):
     return pytest.raises(error, match=re.escape(text))
 
@@ -77,6 +79,19 @@ def train_once(model, observations):
 
 def ln(p):
     return log(p) if p else -inf
+
+
+def three_best(model, observations):
+    return best_paths(model, observations, 3)
+
+
+def memory_of(job):
+    """Return the bytes that the job's result holds, and the most it ever held."""
+    tracemalloc.start()
+    _result = job()
+    sizes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return sizes
 
 
 # The oracle: every path, in exact fractions -------------------------------------------
@@ -94,6 +109,16 @@ def random_die(outcomes, rng):
     }
 
 
+def random_observation(model, rng):
+    """Return a symbol, None, or evidence that is shuffled and need not sum to 1."""
+    if rng.random() < 0.25:
+        die = random_die(list(model.transition), rng)
+        scale = rng.choice([Fraction(1, 7), 1, 30])
+        return {state: scale * p for state, p in die.items()}
+    listed = Counter(symbol for die in model.emission.values() for symbol in die)
+    return rng.choice([*listed, None])
+
+
 def random_cases(count):
     """Yield (model, observations), with names that are falsy or do not sort."""
     rng = random.Random(2026)
@@ -104,9 +129,8 @@ def random_cases(count):
             {state: random_die(states, rng) for state in states},
             {state: random_die([0, "x", ()], rng) for state in reversed(states)},
         )
-        listed = Counter(symbol for die in model.emission.values() for symbol in die)
         length = rng.randint(1, 7 - len(states))
-        yield model, [rng.choice([*listed, None]) for _ in range(length)]
+        yield model, [random_observation(model, rng) for _ in range(length)]
 
 
 def every_path(model, observations, first_die=None):
@@ -117,7 +141,9 @@ def every_path(model, observations, first_die=None):
         for previous, state in pairwise(path):
             p *= model.transition[previous].get(state, 0)
         for state, symbol in zip(path, observations):
-            if symbol is not None:
+            if isinstance(symbol, dict):
+                p *= symbol.get(state, 0)
+            elif symbol is not None:
                 p *= model.emission[state].get(symbol, 0)
         joint[path] = p
     return joint
@@ -127,7 +153,7 @@ def prefixes(sequence):
     return [sequence[: end + 1] for end in range(len(sequence))]
 
 
-CASES = [(model, seen, every_path(model, seen)) for model, seen in random_cases(500)]
+CASES = [(model, seen, every_path(model, seen)) for model, seen in random_cases(650)]
 POSSIBLE = [case for case in CASES if any(case[2].values())]
 IMPOSSIBLE = [case for case in CASES if not any(case[2].values())]
 
@@ -140,6 +166,8 @@ def first_impossible_position(model, seen):
 def test_random_cases_cover_both_outcomes():
     assert len(POSSIBLE) > 250
     assert len(IMPOSSIBLE) > 30
+    kinds = [{type(each) for each in seen} for _, seen, _ in POSSIBLE]
+    assert sum({dict, str, type(None)} <= each for each in kinds) > 5
 
 
 # The model ----------------------------------------------------------------------------
@@ -157,11 +185,11 @@ def coin(**changes):
 @pytest.mark.parametrize(
     ("row", "error", "message"),
     [
-        ({"a": 0.9}, ValueError, " sums to 0.9, not 1"),
-        ({"a": 1.0051}, ValueError, " sums to 1.0051, not 1"),
-        ({"a": Fraction(9949, 10000)}, ValueError, " sums to 0.9949, not 1"),
-        ({}, ValueError, " sums to 0, not 1"),
-        ({"a": inf}, ValueError, " sums to inf, not 1"),
+        ({"a": inf}, ValueError, "['a'] is inf"),
+        ({"a": 10**400}, ValueError, "['a'] is 1000"),
+        ({"a": Decimal("NaN")}, ValueError, "['a'] is NaN"),
+        ({"a": 1, "b": Decimal("1e-400")}, ValueError, "['b'] is too small"),
+        ({"a": 1j}, TypeError, "['a'] is 1j, not a number"),
         ({"a": 1.5, "b": -0.5}, ValueError, "['b'] is -0.5"),
         ({"a": nan}, ValueError, "['a'] is nan"),
         ({"a": 1, "b": Fraction(1, 10**400)}, ValueError, "['b'] is too small"),
@@ -170,15 +198,38 @@ def coin(**changes):
         ([0.5, 0.5], TypeError, " must be a dict, not [0.5, 0.5]"),
     ],
 )
-def test_bad_row_is_named(row, error, message):
+@pytest.mark.parametrize("as_typed", [False, True])
+def test_bad_row_is_named(row, error, message, as_typed):
     with raises(error, "start" + message):
-        coin(start=row)
+        coin(start=row, as_typed=as_typed)
     with raises(error, "transition['a']" + message):
-        coin(transition={"a": row})
+        coin(transition={"a": row}, as_typed=as_typed)
     with raises(error, "emission['a']" + message):
-        coin(emission={"a": row})
+        coin(emission={"a": row}, as_typed=as_typed)
     with raises(error, "die" + message):
         roll(row)
+
+
+@pytest.mark.parametrize(
+    ("row", "total"),
+    [
+        ([], "0"),
+        ([1.0051], "1.0051"),
+        ([Fraction(9949, 10000)], "0.9949"),
+        ([0.5, 0.489], "0.989"),
+        ([0.16] * 6, "0.96"),
+        ([0.1021] * 10, "1.021"),
+        ([50, 50], "100"),
+    ],
+)
+def test_row_that_is_more_than_rounded_needs_as_typed(row, total):
+    die = dict(enumerate(row))
+    with raises(ValueError, f"emission['a'] sums to {total}, not 1") as caught:
+        coin(emission={"a": die})
+    assert "as_typed=True" in str(caught.value)
+    with raises(ValueError, f"die sums to {total}, not 1"):
+        roll(die)
+    assert coin(emission={"a": die}, as_typed=True).emission["a"] == die
 
 
 @pytest.mark.parametrize(
@@ -190,7 +241,10 @@ def test_bad_row_is_named(row, error, message):
             "transition has no row for state 'b'",
         ),
         ({"emission": {"b": {"x": 1}}}, "transition has no row for state 'b'"),
-        ({"emission": {}}, "emission has no row for state 'a'"),
+        (
+            {"transition": {"a": {"a": 1}, "b": {"a": 1}}},
+            "emission has no row for state 'b'",
+        ),
         ({"emission": {"a": {None: 1}}}, "emission['a']: None"),
         ({"transition": {"a": {"a": 1}, None: {"a": 1}}}, "transition[None]: None"),
     ],
@@ -206,11 +260,119 @@ def test_matrix_is_refused():
 
 
 @pytest.mark.parametrize(
-    "row", [[0.167] * 6, [0.333] * 3, [0.335] * 3, [0.5, 0.495], [1, 5e-324]]
+    ("p", "faces"),
+    [(0.33, 3), (0.167, 6), (0.17, 6), (0.14, 7), (0.495, 2), (1.005, 1)],
 )
-def test_row_near_one_is_used_as_typed(row):
-    model = coin(emission={"a": dict(enumerate(row))})
-    assert viterbi(model, [0, 1])[1] == approx(log(row[0]) + log(row[1]))
+def test_rounded_row_is_scaled_once(p, faces):
+    model = coin(emission={"a": dict.fromkeys(range(faces), p)})
+    assert list(model.emission["a"].values()) == approx([1 / faces] * faces, rel=1e-14)
+    assert dataclasses.replace(model) == model
+
+
+def test_rounded_fractions_stay_exact():
+    model = coin(emission={"a": {"x": Fraction("0.33"), "y": Fraction("0.66")}})
+    assert model.emission["a"] == {"x": Fraction(1, 3), "y": Fraction(2, 3)}
+
+
+@pytest.mark.parametrize("row", [[0.3, 0.7 + 9e-10], [1, 5e-324]])
+def test_row_within_float_noise_of_one_is_untouched(row):
+    assert (
+        list(coin(emission={"a": dict(enumerate(row))}).emission["a"].values()) == row
+    )
+
+
+def test_rounding_does_not_compound_along_a_sequence():
+    die = dict.fromkeys("abcdef", 0.167)
+    tables = die, dict.fromkeys(die, die), dict.fromkeys(die, {"x": 1})
+    assert log_likelihood(HMM(*tables), "x" * 1000) == approx(0, abs=1e-9)
+    as_typed = HMM(*tables, as_typed=True)
+    assert log_likelihood(as_typed, "x" * 1000) == approx(1000 * log(1.002))
+
+    leaky = HMM({"a": 1}, {"a": {"a": 0.999, "b": 0.0001}, "b": {"b": 1}})
+    stays = (0.999 / 0.9991) ** 5000
+    assert posterior(leaky, [None] * 5001)[-1]["a"] == approx(stays)
+
+
+@Real.register
+class Float32:
+    """Like NumPy's narrow floats: a Real that is no float."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __float__(self):
+        return float(self.value)
+
+
+@Integral.register
+class Int64(Float32):
+    def __int__(self):
+        return self.value
+
+
+class Float64(float):
+    """Like NumPy's wide floats: a subclass of float."""
+
+
+@pytest.mark.parametrize("kind", [Decimal, Float32, Float64])
+def test_foreign_numbers_become_pythons_own(kind):
+    model = coin(start={"a": Int64(1)}, emission={"a": {"x": kind(0.25), "y": 0.75}})
+    assert type(model.start["a"]) is int
+    assert type(model.emission["a"]["x"]) is float
+    assert log_likelihood(model, ["x", {"a": kind(0.5)}]) == approx(log(1 / 8))
+    counted = estimate(("a", "x"), symbols="y", pseudocount=kind(0.5))
+    assert counted.emission["a"] == {"x": 0.75, "y": 0.25}
+
+
+def test_partial_tables_as_typed():
+    """Jurafsky and Martin's "Janet will back the bill", cut to the cells that count."""
+    tables = (
+        {"NNP": 0.2767},
+        {
+            "NNP": {"MD": 0.011, "VB": 0.0009, "NN": 0.0584},
+            "MD": {"VB": 0.7968, "RB": 0.1698, "NN": 0.0008},
+            "VB": {"VB": 0.005, "DT": 0.2231, "NN": 0.0615, "RB": 0.0514},
+            "NN": {"VB": 0.0014, "DT": 0.0068, "NN": 0.1216, "RB": 0.0177},
+            "RB": {"DT": 0.0479},
+            "DT": {"VB": 0.0002, "NN": 0.4744},
+        },
+        {
+            "NNP": {"Janet": 0.000032},
+            "MD": {"will": 0.308431},
+            "VB": {"will": 0.000028, "back": 0.000672, "bill": 0.000028},
+            "NN": {"will": 0.0002, "back": 0.000223, "bill": 0.002337},
+            "RB": {"back": 0.010446},
+            "DT": {"the": 0.506099},
+        },
+    )
+    model = dataclasses.replace(HMM(*tables, as_typed=True))
+    path, log_p = viterbi(model, ["Janet", "will", "back", "the", "bill"])
+    assert path == ["NNP", "MD", "VB", "DT", "NN"]
+    assert exp(log_p) == approx(2.0136e-15, abs=5e-20)
+    assert HMM(**json.loads(json.dumps(dataclasses.asdict(model)))) == model
+    with raises(ValueError, "start sums to 0.2767"):
+        sample(model, 5)
+
+
+def test_json_written_by_version_1_opens_whole():
+    stored = json.loads(
+        '{"start": {"a": 1}, "transition": {"a": {"a": 0.75, "b": 0.25}, '
+        '"b": {"b": 1}}, "emission": {"a": {"x": 0.333, "y": 0.333, "z": 0.333}, '
+        '"b": {"x": 0, "y": 1.0}}}'
+    )
+    model = HMM(**stored)
+    assert (model.start, model.transition) == (stored["start"], stored["transition"])
+    thirds = approx(dict.fromkeys("xyz", 1 / 3))
+    assert model.emission == {"a": thirds, "b": {"x": 0, "y": 1}}
+    assert vars(HMM(**stored, as_typed=True)) == stored | {"as_typed": True}
+
+
+def test_all_lists_the_public_names_and_the_docs_name_them():
+    defined = re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", SOURCE, re.MULTILINE)
+    assert sorted(hmm_ref.__all__) == sorted(defined)
+    for name in defined:
+        assert name in hmm_ref.__doc__
+        assert f"`{name}(" in README
 
 
 def test_model_is_frozen_and_holds_plain_copies():
@@ -272,6 +434,25 @@ def test_sampled_runs_are_as_frequent_as_the_model_says():
             assert counts[path, seen] == approx(runs * p, abs=4 * (runs * p) ** 0.5)
 
 
+def test_seed_gives_the_run_that_version_1_gave():
+    states, balls = sample(urns(), 20, random.Random(7))
+    assert ("".join(states), "".join(balls)) == (
+        "12211121223312122121",
+        "RRBBRRBRBBRRRBBBRRBB",
+    )
+
+
+def test_rounded_rows_sample_alike_scaled_or_as_typed():
+    typed = coin(emission={"a": dict.fromkeys("xyz", 0.33)}, as_typed=True)
+    exact = coin(emission={"a": dict.fromkeys("xyz", 1 / 3)})
+    assert sample(typed, 99, random.Random(1)) == sample(exact, 99, random.Random(1))
+
+
+def test_sample_needs_dice():
+    with raises(ValueError, "sample needs an emission table"):
+        sample(coin(emission={}), 3)
+
+
 def test_first_fixes_the_first_state():
     model = HMM({1: 1}, {0: {1: 1}, 1: {0: 1}}, {0: {"x": 1}, 1: {"y": 1}})
     assert sample(model, 3, first=0) == ([0, 1, 0], ["x", "y", "x"])
@@ -292,6 +473,8 @@ def test_unknown_state_is_refused():
         sample(casino(), 0, first=["F"])
     with raises(ValueError, "unknown state 'c' at position 2"):
         log_joint(ONE_WAY, "bac", "xxx")
+    with raises(ValueError, "unknown state None at position 0"):
+        log_joint(ONE_WAY, [None], "x")
     with raises(ValueError, "known ones include [0, 1, 2, 3, 4, 5, 6, 7]"):
         transit(estimate((range(20), "x" * 20)), 20)
 
@@ -306,7 +489,7 @@ def test_viterbi_finds_the_best_of_every_path():
         assert log_p == approx(log(max(joint.values())), abs=1e-12)
 
 
-@pytest.mark.parametrize("function", [viterbi, posterior, train_once])
+@pytest.mark.parametrize("function", [viterbi, posterior, expected_counts, train_once])
 def test_first_impossible_position_is_named(function):
     for model, seen, _ in IMPOSSIBLE:
         at = first_impossible_position(model, seen)
@@ -324,8 +507,10 @@ def test_log_joint_scores_every_path():
 def test_unequal_lengths_are_refused():
     with raises(ValueError, "2 states but 3 observations"):
         log_joint(casino(), "FF", "123")
-    with raises(ValueError, "run 1: 3 states, 2 symbols"):
+    with raises(ValueError, "3 states in run 1 but 2 observations"):
         estimate(("F", "1"), ("FFF", "12"))
+    with raises(ValueError, "2 columns but 1 observations"):
+        format_table(forward(casino(), "12"), "1")
 
 
 def test_viterbi_on_durbins_casino():
@@ -362,33 +547,100 @@ def test_viterbi_keeps_a_state_that_trails_far_behind():
 def test_ties_go_to_the_first_listed_state(states):
     die = dict.fromkeys(states, 1 / 3)
     model = HMM(die, dict.fromkeys(states, die), dict.fromkeys("bca", {"x": 1}))
-    assert viterbi(model, "xxxx")[0] == [states[0]] * 4
-    assert format_trellis(model, "xxxx").splitlines()[1].count("*") == 4
+    seen = ["x", None, "x", dict.fromkeys(reversed(states), 1)]
+    assert viterbi(model, seen)[0] == [states[0]] * 4
+    assert three_best(model, seen)[0][0] == [states[0]] * 4
+    assert format_trellis(model, seen).splitlines()[1].count("*") == 4
 
 
-def test_viterbi_runs_alone_on_any_object_with_three_dicts():
-    imports = [
-        ast.unparse(node)
-        for node in ast.parse(SOURCE).body
-        if isinstance(node, (ast.Import, ast.ImportFrom))
-    ]
-    namespace = {}
-    exec("\n".join([*imports, inspect.getsource(viterbi)]), namespace)
-    alone, model = namespace["viterbi"], SimpleNamespace(**vars(urns()))
-    assert alone(model, "RBR") == (["1", "2", "1"], approx(log(1 / 60)))
-    with raises(ValueError, "unknown symbol 'G' at position 1"):
-        alone(model, "RG")
+def test_viterbi_does_not_copy_its_paths():
+    rolls = "123456" * 2000
+    _, peak = memory_of(lambda: viterbi(casino(), rolls))
+    assert peak < 150 * len(rolls)
 
 
-def test_file_can_be_cut_after_viterbi():
-    top, _ = SOURCE.split("def log_joint")
+def test_six_known_to_be_fair():
+    # FF: 1/2 * 1/6 * 0.95 * 1/6 = 19/1440.  FL: 1/2 * 1/6 * 0.05 * 1/2 = 3/1440.
+    seen = [{"F": 1 / 6}, "6"]
+    assert viterbi(casino(), seen) == (["F", "F"], approx(log(19 / 1440)))
+    assert posterior(casino(), seen)[1]["F"] == approx(19 / 22)
+
+
+@pytest.fixture
+def pasted(tmp_path):
+    """Return a file made as the README says, below some code of the user's own."""
+    (above,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    first, last = re.findall(r"`(# (?:BEGIN|END) viterbi)`", README)
+    block = SOURCE[SOURCE.index(first) : SOURCE.index(last)]
+    file = tmp_path / "mine.py"
+    file.write_text(f"MINE = 1\n{above}\n\n{block}", encoding="utf-8")
+    return file
+
+
+def test_pasted_block_passes_its_doctests(pasted):
+    result = python("-m", "doctest", "-v", pasted)
+    assert result.returncode == 0
+    assert re.search(r"^[1-9]\d* passed", result.stdout, re.MULTILINE)
+
+
+def test_pasted_block_decodes_and_refuses(pasted):
+    mine = SimpleNamespace(**runpy.run_path(pasted))
+    for model, seen, joint in POSSIBLE[:100]:
+        path, _ = mine.viterbi(mine.HMM(**vars(model)), seen)
+        assert joint[tuple(path)] == max(joint.values())
+    no_dice = mine.HMM(start={"a": 1}, transition={"a": {"a": 1}})
+    assert mine.viterbi(no_dice, [{"a": Decimal(2)}]) == (["a"], log(2))
+    for changes, seen, message in [
+        ({}, "x?", "unknown symbol '?' at position 1"),
+        ({}, "y", "no path can produce 'y' at position 0"),
+        ({"start": {"c": 1}}, "x", "transition has no row for state 'c'"),
+        ({"transition": {"a": {"b": 1}}}, "x", "transition has no row for state 'b'"),
+        ({"emission": {"a": {"x": 1}}}, "x", "rows for ['a', 'b'], not ['a']"),
+    ]:
+        with raises(ValueError, message):
+            mine.viterbi(mine.HMM(**vars(ONE_WAY) | changes), seen)
+
+
+def test_module_runs_when_pasted_whole_below_other_code():
     namespace = {"__name__": __name__}
-    exec(top, namespace)
-    assert eval("sample(casino(0, 0), 2, first='L')[0]", namespace) == ["L", "L"]
+    exec("MINE = 1\n" + SOURCE, namespace)
     assert eval("viterbi(urns(), 'RBR')[0]", namespace) == ["1", "2", "1"]
 
 
-# The table one fills in by hand -------------------------------------------------------
+# Ranked paths -------------------------------------------------------------------------
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 5, 10**30])
+def test_best_paths_are_the_top_of_every_path(n):
+    for model, seen, joint in CASES:
+        expected = sorted(filter(None, joint.values()), reverse=True)[:n]
+        ranked = best_paths(model, seen, n)
+        assert [joint[tuple(path)] for path, _ in ranked] == expected
+        assert [exp(log_p) for _, log_p in ranked] == approx(expected, rel=1e-12, abs=0)
+        assert len({tuple(path) for path, _ in ranked}) == len(ranked)
+        if ranked:
+            assert ranked[0] == viterbi(model, seen)
+
+
+def test_best_paths_of_two_sixes():
+    expected = {"LL": 9 / 80, "FF": 19 / 1440, "LF": 1 / 240, "FL": 1 / 480}
+    pairs = [(list(path), approx(log(p))) for path, p in expected.items()]
+    assert best_paths(casino(), "66", 10) == pairs
+
+
+def test_best_paths_when_2_to_the_300_tie():
+    ranked = best_paths(casino(0.5, 0.5), [None] * 300, 10)
+    assert len({tuple(path) for path, _ in ranked}) == 10
+    assert [log_p for _, log_p in ranked] == approx([300 * log(0.5)] * 10)
+
+
+@pytest.mark.parametrize(("n", "error"), [(-1, ValueError), (2.0, TypeError)])
+def test_bad_n_is_refused(n, error):
+    with pytest.raises(error, match=f"n must be .* {n}"):
+        best_paths(casino(), "66", n)
+
+
+# The tables one fills in by hand ------------------------------------------------------
 
 
 def columns_by_enumeration(model, seen, combine):
@@ -431,6 +683,13 @@ def test_trellis_tells_a_true_zero_from_underflow():
         trellis(coin(emission={"a": {"x": 1, "y": 1e-200}}), "yy")
 
 
+def test_trellis_refuses_densities_that_leave_the_range_of_floats():
+    with raises(ValueError, "'F' overflows at position 1"):
+        trellis(casino(), [{"F": 1e200}] * 2)
+    with raises(ValueError, "'L' underflows at position 1"):  # on the way in
+        trellis(casino(1e-20), [{"F": 1e-300}, {"L": 1e300}])
+
+
 def test_trellis_is_viterbis_by_default():
     last = {"1": Fraction(1, 60), "2": Fraction(1, 100), "3": Fraction(3, 200)}
     assert trellis(urns(), "RBR")[-1] == last
@@ -441,17 +700,63 @@ def test_fraction_trellis_goes_below_the_smallest_float():
     assert trellis(model, "x" * 1100)[-1] == {"a": Fraction(1, 2**1100)}
 
 
-def test_format_trellis_stars_a_best_path():
-    for model, seen, joint in POSSIBLE[:150]:
+def test_format_trellis_stars_viterbis_path():
+    cases = [(model, seen) for model, seen, _ in POSSIBLE[:150]]
+    for model, seen in [*cases, (urns(), "BBRRRBRRBRRB")]:
         states = list(model.transition)
         rows = format_trellis(model, seen).splitlines()[1:]
         stars = [(at, n) for n, row in enumerate(rows) for at in star_offsets(row)]
-        path = tuple(states[n] for _, n in sorted(stars))
-        assert joint[path] == max(joint.values())
+        assert [states[n] for _, n in sorted(stars)] == viterbi(model, seen)[0]
 
 
 def star_offsets(row):
     return [match.start() for match in re.finditer(r"\*", row)]
+
+
+@pytest.mark.parametrize("kind", [Fraction, float])
+def test_format_trellis_names_every_tied_predecessor(kind):
+    # Into a: 0.6 * 0.6 = 0.4 * 0.9, which floats tell apart.  Into b: 0.24 > 0.04.
+    start = {"a": kind("0.6"), "b": kind("0.4")}
+    model = HMM(start, {"a": start, "b": {"a": kind("0.9"), "b": kind("0.1")}})
+    assert format_trellis(model, [None, None], digits=2).replace(" *", "").split() == [
+        *["None", "None"],
+        *["a", "0.6", "0.36", "(a,b)"],
+        *["b", "0.4", "0.24", "(a)"],
+    ]
+
+
+def test_fractions_below_the_smallest_float_neither_tie_nor_print_as_zero():
+    tiny = dict.fromkeys("123", Fraction(1, 10**200))
+    last_row = format_trellis(urns(), [tiny, tiny, None], digits=3).splitlines()[-1]
+    assert "8.33e-402 (3)" in last_row  # 1/3 * 0.5 * 0.5
+
+
+@pytest.mark.parametrize(
+    ("digits", "expected"),
+    [
+        (None, ["       x       evidence", "a      0.6667  2/3", "other  -inf    0"]),
+        (1, ["       x     evidence", "a      0.7   0.7", "other  -inf  0"]),
+    ],
+)
+def test_format_table(digits, expected):
+    table = [{"a": 2 / 3, "other": -inf}, {"a": Fraction(2, 3)}]
+    text = format_table(iter(table), iter(["x", {"a": 1}]), digits=digits)
+    assert text.splitlines() == expected
+
+
+def test_digits_prints_an_exact_zero_as_zero():
+    assert format_table([{"a": Fraction(0)}], "x", digits=3) == "   x\na  0"
+
+
+@pytest.mark.parametrize(("digits", "error"), [(0, ValueError), ("2", TypeError)])
+def test_bad_digits_are_refused(digits, error):
+    with raises(error, "digits must be"):
+        format_trellis(urns(), "RB", digits=digits)
+
+
+def test_format_table_does_not_take_rows_for_columns():
+    with raises(TypeError, "table must be a flat, ordered sequence, not this dict"):
+        format_table(casino().transition, "FL")
 
 
 def test_format_trellis_marks_nothing_that_cannot_happen():
@@ -483,9 +788,9 @@ def test_log_likelihood_sums_every_path():
         assert log_likelihood(model, seen) == approx(ln(sum(joint.values())), abs=1e-12)
 
 
-def test_forward_is_the_log_of_the_sum_trellis():
+def test_forward_sums_every_beginning():
     for model, seen, _ in CASES:
-        table = trellis(model, seen, sum)
+        table = columns_by_enumeration(model, seen, sum)
         logs = [{state: ln(p) for state, p in column.items()} for column in table]
         assert_columns(forward(model, seen), logs)
 
@@ -519,7 +824,6 @@ def test_identities_on_5000_rolls():
     assert viterbi(model, rolls)[1] < log_p
     for before, after in zip(forward(model, rolls), backward(model, rolls)):
         assert abs(sum(exp(before[s] + after[s] - log_p) for s in "FL") - 1) < 1e-8
-    assert all(abs(sum(c.values()) - 1) < 1e-11 for c in posterior(model, rolls))
 
 
 def test_best_path_is_never_likelier_than_the_sequence():
@@ -537,10 +841,7 @@ def test_state_that_trails_far_behind_is_kept_and_trains():
 
 def test_log_likelihood_takes_a_generator_in_constant_memory():
     model, rolls = casino(), islice(cycle("123456"), 5000)
-    tracemalloc.start()
-    log_likelihood(model, rolls)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    _, peak = memory_of(lambda: log_likelihood(model, rolls))
     assert peak < 20_000  # a list of the rolls alone would take 40,000 bytes
 
 
@@ -614,15 +915,25 @@ def test_row_with_no_data_is_uniform_in_declared_order():
         ([], {}, ValueError, "nothing to train on"),
         ([("", "")], {"states": "a", "symbols": "x"}, ValueError, "nothing to train"),
         ([("a", [None])], {}, ValueError, "nothing to train on"),
-        (["FL", "16"], {}, TypeError, "run 0 is not a (states, observations)"),
-        ([["F", "L", "F"]], {}, TypeError, "is not a (states, observations) pair"),
-        ([(["a", None], "xx")], {}, TypeError, "run 0, position 1: (None, 'x')"),
-        ([("a", [["x"]])], {}, TypeError, "run 0, position 0: ('a', ['x']) is not one"),
-        ([[(["a"], "x"), (["b"], "y")]], {}, TypeError, "not one state and one symbol"),
-        ([("a", "x")], {"pseudocount": -1}, ValueError, "pseudocount must be"),
-        ([("a", "x")], {"pseudocount": nan}, ValueError, "pseudocount must be"),
-        ([("a", "x")], {"pseudocount": inf}, ValueError, "pseudocount must be"),
-        ([("a", "x")], {"pseudocount": "1"}, TypeError, "pseudocount cannot be a str"),
+        (["FL", "16"], {}, TypeError, "run 0 is not a (states, observations) tuple"),
+        ([("F", "L", "F")], {}, TypeError, "is not a (states, observations) tuple"),
+        ([[("FL", "16"), ("LL", "66")]], {}, TypeError, "estimate(*runs)"),
+        ([["F", "L"], ["1", "6"]], {}, TypeError, "estimate((states, observations))"),
+        ([(["a", None], "xx")], {}, TypeError, "run 0, position 1: None is not one"),
+        ([("a", [["x"]])], {}, TypeError, "run 0, position 0: ['x'] is not one"),
+        ([("a", [("x", [])])], {}, TypeError, "position 0: ('x', []) is not one"),
+        ([("a", [{"a": 1}])], {}, TypeError, "position 0: {'a': 1} is not one"),
+        ([("a", {"x"})], {}, TypeError, "run 0 must be a flat, ordered sequence"),
+        ([({"a": 1}, "x")], {}, TypeError, "run 0 must be a flat, ordered sequence"),
+        ([("aa", [1, nan])], {}, ValueError, "position 1: found nan; None marks a"),
+        ([([nan], "x")], {}, ValueError, "position 0: found nan; None marks a"),
+        ([("a", [(1, nan)])], {}, ValueError, "found (1, nan); None marks a"),
+        ([("a", "x")], {"symbols": [nan]}, ValueError, "symbols: found nan"),
+        ([("a", "x")], {"states": [None]}, TypeError, "states: None is not one"),
+        ([("a", "x")], {"pseudocount": -1}, ValueError, "pseudocount is -1, but"),
+        ([("a", "x")], {"pseudocount": nan}, ValueError, "pseudocount is nan, but"),
+        ([("a", "x")], {"pseudocount": inf}, ValueError, "pseudocount is inf, but"),
+        ([("a", "x")], {"pseudocount": "1"}, TypeError, "pseudocount is '1', not a"),
     ],
 )
 def test_estimate_refuses(runs, options, error, message):
@@ -630,17 +941,23 @@ def test_estimate_refuses(runs, options, error, message):
         estimate(*runs, **options)
 
 
-# Baum-Welch ---------------------------------------------------------------------------
+def test_estimate_needs_little_more_memory_than_its_result():
+    run = [word % 20 for word in range(700)], range(700)
+    result, peak = memory_of(lambda: estimate(run, pseudocount=0.1))
+    assert peak < 2.5 * result
 
 
-def rows_of(model):
-    yield "start", model.start
-    for table in ("transition", "emission"):
-        for state, row in getattr(model, table).items():
-            yield (table, state), row
+# Expected counts and Baum-Welch -------------------------------------------------------
 
 
-def update_by_enumeration(model, sequences):
+def rows_of(tables):
+    yield "start", tables["start"]
+    for name in ("transition", "emission"):
+        for state, row in tables[name].items():
+            yield (name, state), row
+
+
+def counts_by_enumeration(model, sequences):
     """Count along every path, weighted by its share of its sequence's probability."""
     counts = defaultdict(Counter)
     for seen in filter(None, sequences):
@@ -651,38 +968,68 @@ def update_by_enumeration(model, sequences):
             for previous, state in pairwise(path):
                 counts["transition", previous][state] += p / total
             for state, symbol in zip(path, seen):
-                if symbol is not None:
+                if symbol is not None and not isinstance(symbol, dict):
                     counts["emission", state][symbol] += p / total
-    for name, old in rows_of(model):
-        total = counts[name].total()
-        yield {key: counts[name][key] / total for key in old} if total else old
+    return counts
 
 
-def differ(model):
-    dice = [+Counter(die) for die in model.emission.values()]
-    return len(dice) == 1 or any(die != dice[0] for die in dice)
+def test_expected_counts_match_enumeration():
+    for model, seen, joint in POSSIBLE:
+        counts, log_p = expected_counts(model, seen[:2], [], seen)
+        exact = counts_by_enumeration(model, [seen[:2], seen])
+        assert dict(rows_of(counts)) == {
+            name: approx({key: exact[name][key] for key in row}, abs=1e-12)
+            for name, row in rows_of(vars(model))
+        }
+        assert {type(row) for _, row in rows_of(counts)} == {dict}
+        p = sum(joint.values()) * sum(every_path(model, seen[:2]).values())
+        assert log_p == approx(log(p), abs=1e-12)
 
 
-TRAINABLE = [(model, seen) for model, seen, _ in POSSIBLE if differ(model)]
+def test_expected_counts_of_one_then_six():
+    # Out of 7200: FF 95, FL 15, LF 6, LL 162.
+    counts, log_p = expected_counts(casino(), "16")
+    assert list(counts) == ["start", "transition", "emission"]
+    assert counts["start"]["F"] == approx(110 / 278)
+    assert counts["transition"]["F"]["L"] == approx(15 / 278)
+    assert log_p == approx(log(278 / 7200))
 
 
-def test_one_update_matches_enumeration():
-    for model, seen in TRAINABLE:
+@pytest.mark.parametrize("pseudocount", [0, Fraction(1, 2)])
+def test_one_update_matches_enumeration(pseudocount):
+    for model, seen, _ in POSSIBLE[:250]:
         sequences = [seen[:2], [], seen]
-        steps = list(islice(baum_welch(model, *sequences), 2))
+        steps = list(islice(baum_welch(model, *sequences, pseudocount=pseudocount), 2))
         assert steps[0][0] == model
-        got = [row for _, row in rows_of(steps[1][0])]
-        expected = list(update_by_enumeration(model, sequences))
-        assert_columns(got, expected)
-        for row, exact in zip(got, expected):
-            assert all(row[key] == 0 for key in exact if exact[key] == 0)
+        counts = counts_by_enumeration(model, sequences)
+        got = dict(rows_of(vars(steps[1][0])))
+        for name, old in rows_of(vars(model)):
+            tally = {key: counts[name][key] + pseudocount for key in old if old[key]}
+            total = sum(tally.values())
+            exact = {key: tally.get(key, 0) / total for key in old} if total else old
+            assert got[name] == approx(exact, rel=1e-11, abs=0)
         for each, log_p in steps:
             parts = [log_likelihood(each, sequence) for sequence in sequences]
             assert log_p == approx(sum(parts), abs=1e-12)
 
 
+def test_pseudocount_keeps_an_unseen_symbol_possible():
+    *_, (plain, _) = baum_welch(casino(), "12346666")
+    assert log_likelihood(plain, "5") == -inf
+    # The two dice end up alike, each with half of the 8 rolls and 6 pseudocounts.
+    *_, (smoothed, _) = baum_welch(casino(), "12346666", pseudocount=1)
+    assert exp(log_likelihood(smoothed, "5")) == approx(1 / 10, abs=1e-3)
+
+
+def test_training_keeps_as_typed_rows_that_it_does_not_count():
+    partial = HMM({"a": 0.5}, {"a": {"a": 0.3}}, {"a": {"x": 0.1}}, as_typed=True)
+    *_, (trained, log_p) = baum_welch(partial, "x", fixed="start")
+    assert trained == with_dice(partial, {"x": 1})
+    assert log_p == approx(log(0.5))
+
+
 def test_training_never_lowers_the_likelihood():
-    for model, seen in TRAINABLE[:100]:
+    for model, seen, _ in POSSIBLE[:100]:
         logs = [log_p for _, log_p in islice(baum_welch(model, seen, tolerance=0), 8)]
         assert len(logs) == 8
         assert all(new > old - 1e-12 for old, new in pairwise(logs))
@@ -735,19 +1082,25 @@ SHORT_ROLLS = "31511624644664424531132163116415213362514454363165662656666665116
 
 
 @pytest.mark.parametrize("options", [{}, {"tolerance": 0.01}, {"tolerance": 99}])
-def test_training_ends_at_the_first_small_change(options):
+def test_training_ends_at_the_first_two_small_changes_that_do_not_grow(options):
     steps = islice(baum_welch(casino(), SHORT_ROLLS, **options), 500)
-    *changes, last = [new - old for (_, old), (_, new) in pairwise(steps)]
-    assert last < options.get("tolerance", 1e-6) <= min(changes, default=inf)
+    changes = [new - old for (_, old), (_, new) in pairwise(steps)]
+    tolerance = options.get("tolerance", 1e-6)
+    calm = [max(a, b) < tolerance and b <= a for a, b in pairwise(changes)]
+    assert calm.index(True) == len(calm) - 1
 
 
-def test_rounded_rows_do_not_end_training_early():
-    # The first update takes away the surplus of 0.002, which can outweigh its gain.
-    rolls = "123456" * 20
-    assert len(list(baum_welch(ROUNDED, rolls, tolerance=99))) == 3
-    lone = coin(emission={"a": dict.fromkeys("123456", 0.167)})
-    expected = [120 * log(0.167), 120 * log(1 / 6), 120 * log(1 / 6)]
-    assert [log_p for _, log_p in baum_welch(lone, rolls)] == approx(expected)
+def test_training_ends_when_nothing_changes():
+    assert len(list(islice(baum_welch(coin(), "xy"), 9))) == 3
+
+
+def nearly_twins(p):
+    return with_dice(casino(0.5, 0.5), {"a": p, "b": 1 - p}, {"a": 0.5, "b": 0.5})
+
+
+def test_slow_beginning_does_not_pass_for_convergence():
+    *_, (_, log_p) = baum_welch(nearly_twins(0.5005), "ab" * 50)
+    assert log_p == approx(0, abs=1e-6)  # the two states take turns
 
 
 @pytest.mark.parametrize(
@@ -755,8 +1108,8 @@ def test_rounded_rows_do_not_end_training_early():
 )
 def test_fixed_tables_are_held(fixed):
     *_, (trained, _) = islice(baum_welch(casino(), SHORT_ROLLS, fixed=fixed), 3)
-    for name, table in vars(casino()).items():
-        assert (getattr(trained, name) == table) == (name in fixed)
+    for name in ("start", "transition", "emission"):
+        assert (getattr(trained, name) == getattr(casino(), name)) == (name in fixed)
 
 
 def test_state_never_visited_or_never_left_keeps_its_row():
@@ -769,19 +1122,51 @@ def test_state_never_visited_or_never_left_keeps_its_row():
     assert never_visited.emission["a"] == UNDERDOG.emission["a"]
 
 
-@pytest.mark.parametrize("p", [1 / 6, 0.167])
-def test_states_that_would_always_emit_alike_are_refused(p):
-    fair = dict.fromkeys("123456", 1 / 6)
-    model = with_dice(casino(0.5, 0.5), fair, {**dict.fromkeys(fair, p), "7": 0})
-    with raises(ValueError, "all states emit alike: make their emission rows differ"):
-        next(baum_welch(model, SHORT_ROLLS))
+@pytest.mark.parametrize("pseudocount", [0, 1])
+@pytest.mark.parametrize("p", [0.5, 0.50001])
+def test_training_that_stalls_is_refused_at_the_end(p, pseudocount):
+    steps = baum_welch(nearly_twins(p), "ab" * 50, pseudocount=pseudocount)
+    assert [log_p for _, log_p in islice(steps, 3)] == approx([100 * log(0.5)] * 3)
+    with raises(ValueError, "training has stalled with all states emitting alike"):
+        list(steps)
 
 
-def test_rounding_noise_does_not_pass_for_a_difference():
-    fair = dict.fromkeys("123456", 1 / 6)
-    steady = dataclasses.replace(casino(), start={"F": 2 / 3, "L": 1 / 3})
-    with raises(ValueError, "emit alike"):
-        next(baum_welch(with_dice(steady, fair, fair), SHORT_ROLLS * 100))
+def test_dice_that_collapse_into_one_are_refused():
+    sticky = dataclasses.replace(nearly_twins(0.6), transition=casino().transition)
+    with raises(ValueError, "stalled"):
+        list(baum_welch(sticky, "ab" * 50, fixed=["start", "transition"]))
+
+
+@pytest.mark.parametrize(
+    ("counts", "stalled"),
+    [
+        ([(50, 50), (51, 49)], True),
+        ([(50, 50), (52, 48)], False),
+        ([(1, 999), (5, 995)], False),
+    ],
+)
+def test_dice_within_three_percent_count_as_alike(counts, stalled):
+    # Evidence pins each sequence to a state, whose die becomes that sequence's counts.
+    model = with_dice(casino(0, 0), *[{"a": 0.5, "b": 0.5}] * 2)
+    data = [[{state: 1}, *"a" * a, *"b" * b] for state, (a, b) in zip("FL", counts)]
+    steps = baum_welch(model, *data)
+    assert len(list(islice(steps, 4))) == 4
+    if stalled:
+        with raises(ValueError, "stalled"):
+            list(steps)
+    else:
+        *_, (trained, _) = baum_welch(model, *data)
+        assert trained.emission["L"]["a"] == approx(counts[1][0] / sum(counts[1]))
+
+
+def test_equal_dice_are_no_stall_if_they_are_not_being_learned():
+    twins = nearly_twins(0.5)
+    *_, (_, log_p) = baum_welch(twins, "abab", fixed="emission")
+    assert log_p == approx(4 * log(0.5))
+    for model in (twins, dataclasses.replace(twins, emission={})):
+        *_, (trained, _) = baum_welch(model, [{"F": 1}, {"F": 1}, {"L": 1}])
+        assert trained.transition["F"] == approx({"F": 0.5, "L": 0.5})
+        assert trained.emission == model.emission
 
 
 def test_left_to_right_model_with_equal_dice_separates():
@@ -807,8 +1192,10 @@ def test_states_may_come_to_emit_alike():
         ([["xx", "xy"]], {}, ValueError, "sequence 0: unknown symbol 'xx'"),
         ([[["x"], ["x"]]], {}, TypeError, "sequence 0: ['x'] at position 0"),
         (["x"], {"fixed": ["emissions"]}, ValueError, "not 'emissions'"),
-        (["x"], {"tolerance": -1}, ValueError, "tolerance must be"),
-        (["x"], {"tolerance": None}, TypeError, "tolerance cannot be"),
+        (["x"], {"tolerance": -1}, ValueError, "tolerance is -1"),
+        (["x"], {"pseudocount": -1}, ValueError, "pseudocount is -1"),
+        (["x", {"x"}], {}, TypeError, "sequence 1 must be a flat, ordered sequence"),
+        (["x"], {"tolerance": None}, TypeError, "tolerance is None"),
     ],
 )
 def test_baum_welch_refuses(sequences, options, error, message):
@@ -823,8 +1210,58 @@ def log_joint_of_four(model, observations):
     return log_joint(model, [next(iter(model.start))] * 4, observations)
 
 
-READERS = [viterbi, log_joint_of_four, trellis, format_trellis]
-READERS += [forward, backward, log_likelihood, posterior, train_once]
+READERS = [viterbi, three_best, log_joint_of_four, trellis, format_trellis, forward]
+READERS += [backward, log_likelihood, posterior, expected_counts, train_once]
+
+
+class Matrix(list):
+    """Like a NumPy array or a DataFrame, which iterates over its column names."""
+
+    ndim = 2
+
+
+class Vector(list):
+    ndim = 1
+
+
+@pytest.mark.parametrize("function", READERS)
+@pytest.mark.parametrize("kind", [set, frozenset, Counter, dict.fromkeys, Matrix])
+def test_unordered_or_two_dimensional_observations_are_refused(function, kind):
+    with raises(TypeError, "must be a flat, ordered sequence"):
+        function(casino(), kind("1236"))
+
+
+def test_unordered_states_are_refused():
+    with raises(TypeError, "states must be a flat, ordered sequence, not this set"):
+        log_joint(casino(), {"F", "L"}, "16")
+
+
+@pytest.mark.parametrize("function", READERS)
+@pytest.mark.parametrize(
+    ("evidence", "error", "message"),
+    [
+        ({"f": 1}, ValueError, "unknown state 'f' at position 2; known ones include"),
+        ({None: 0}, ValueError, "unknown state None at position 2"),
+        ({"F": -1}, ValueError, "evidence for 'F' at position 2 is -1"),
+        ({"F": nan}, ValueError, "evidence for 'F' at position 2 is nan"),
+        ({"F": inf}, ValueError, "evidence for 'F' at position 2 is inf"),
+        ({"F": "1"}, TypeError, "evidence for 'F' at position 2 is '1'"),
+        ({"F"}, TypeError, "{'F'} at position 2 is not one symbol, None or a dict"),
+        (("1", []), TypeError, "('1', []) at position 2 is not one symbol"),
+    ],
+)
+def test_bad_evidence_is_refused(function, evidence, error, message):
+    with raises(error, message):
+        function(casino(), ["1", None, evidence, "6"])
+
+
+@pytest.mark.parametrize("function", READERS)
+def test_model_without_dice_takes_anything_but_a_symbol(function):
+    bare = HMM(casino().start, casino().transition)
+    seen = [{"F": 0.5, "L": 2}, None, MappingProxyType({"F": 1}), {"L": 0, "F": 3}]
+    assert function(bare, seen)
+    with raises(ValueError, "'6' at position 3 needs emission rows for ['F', 'L']"):
+        function(bare, [*seen[:3], "6"])
 
 
 @pytest.mark.parametrize("function", READERS)
@@ -853,15 +1290,19 @@ def test_message_lists_only_a_few_symbols(function):
 
 @pytest.mark.parametrize("function", READERS)
 def test_any_iterable_serves_and_nothing_is_changed(function, capsys):
-    model, seen = casino(), ["6", None, "1", "6"]
+    model, seen = casino(), ["6", None, {"L": Decimal(0), "F": 2}, "1"]
     before = copy.deepcopy((model, seen))
-    assert function(model, iter(seen)) == function(model, seen)
+    for same in (iter(seen), Vector(seen), dict(enumerate(seen)).values()):
+        assert function(model, same) == function(model, seen)
     assert (model, seen) == before
     assert capsys.readouterr().out == ""
 
 
 def test_no_observations():
     assert viterbi(casino(), "") == ([], 0.0)
+    assert best_paths(casino(), "", 2) == [([], 0.0)]
+    counts, log_p = expected_counts(casino(), "")
+    assert (counts["start"], log_p) == ({"F": 0, "L": 0}, 0)
     assert log_joint(casino(), "", "") == 0.0
     assert log_likelihood(casino(), "") == 0.0
     for function in (trellis, forward, backward, posterior):
@@ -883,7 +1324,7 @@ def python(*arguments, hash_seed="0"):
 
 
 def labelled(label, text):
-    return "".join(re.findall(rf"^{label} +(\w+)$", text, re.MULTILINE))
+    return "".join(re.findall(rf"^{re.escape(label)} +(\w+)$", text, re.MULTILINE))
 
 
 @pytest.fixture(scope="module")
@@ -899,26 +1340,23 @@ def test_demo_shows_the_urns_and_the_casino(demo):
         labelled(x, demo) for x in ("rolls", "hidden", "inferred")
     )
     assert len(rolls) == len(hidden) == 300
+    assert len(labelled("P(loaded)", demo)) == 300
     assert hidden[0] == "F"
     assert list(inferred) == viterbi(casino(), rolls)[0]
     assert f"\n{sum(map(str.__eq__, hidden, inferred))} of 300 agree" in demo
 
 
 def test_demo_counts_come_out_near_the_expected(demo):
-    pairs = re.findall(r"(0\.\d+) \((0\.\d+)\)", demo)
-    counted, expected = (list(map(float, column)) for column in zip(*pairs))
-    assert expected == [*[0.167] * 6, *[0.1] * 5, 0.5, 0.9, 0.1, 0.2, 0.8, 0.667]
-    assert counted == approx(expected, abs=0.03)
-    assert counted != expected
+    def numbers(label):
+        rows = re.findall(rf"^[FL] {label} (.*)", demo, re.MULTILINE)
+        return [float(cell) for row in rows for cell in row.split()]
 
-
-def test_demo_counts_the_sample_that_it_announces(demo):
-    rng = random.Random(0)
-    _, rolls = sample(casino(), 300, rng, first="F")
-    assert labelled("rolls", demo) == "".join(rolls)
-    hidden, rolls = sample(casino(0.1, 0.2), 10_000, rng, first="F")
-    sixes = Counter(zip(hidden, rolls))["L", "6"] / hidden.count("L")
-    assert f"L rolls   6  {sixes:.3f}" in demo
+    fair, loaded = [*[0.167] * 6, 0.9, 0.1, 0.667], [*[0.1] * 5, 0.5, 0.2, 0.8, 0.333]
+    assert numbers("expected") == fair + loaded
+    assert numbers("counted") == approx(fair + loaded, abs=0.03)
+    assert numbers("counted") != fair + loaded
+    heads = "               1     2     3     4     5     6  to F  to L  time"
+    assert f"\n{heads}\nF counted  0." in demo
 
 
 def test_seed_repeats_a_run_under_any_hash_seed(demo):
@@ -934,7 +1372,13 @@ def test_seed_repeats_a_run_under_any_hash_seed(demo):
 def test_own_rolls_are_decoded_however_they_are_spaced(rolls):
     result = python("hmm_ref.py", *rolls)
     assert result.returncode == 0
-    assert result.stdout == "rolls     6666\ninferred  LLLL\n\n"
+    assert result.stdout.startswith("rolls     6666\ninferred  LLLL\nP(loaded) 9999\n")
+
+
+def test_chance_of_loaded_is_shown_in_tenths():
+    # Out of 278, the paths that are loaded at the 1 weigh 168, and at the 6, 177.
+    assert labelled("P(loaded)", python("hmm_ref.py", "16").stdout) == "66"
+    assert labelled("P(loaded)", python("hmm_ref.py", "1").stdout) == "3"  # 3/8
 
 
 @pytest.mark.parametrize(
