@@ -181,9 +181,11 @@ def viterbi(model: HMM, observations: Iterable[Any]) -> tuple[list[State], float
         new_score[state] = log_emission + max over previous of
                            (score[previous] + log_transition)
 
-    Every path begins at a silent state, None, whose transition row is `start`. A
-    state that no path reaches is left out of `score`. Scores are logs, since plain
-    products soon reach 0.0. Ties go to the state listed first. Costs one pass.
+    `emitters` are the states that can give an observation, and `arrivals` the ways
+    into each. Every path begins at a silent state, None, which emits nothing and
+    moves by `start`. A state that no path reaches is left out of `score`. Scores
+    are logs, since plain products soon reach 0.0. Ties go to the state listed
+    first in `transition`. Costs one pass.
 
     >>> weather = HMM(
     ...     start={"sun": 1},
@@ -495,7 +497,8 @@ def posterior(model: HMM, observations: Iterable[Any]) -> list[Column]:
     """Return P(state, given all the observations), per position.
 
     A path through a state is any way of getting there, joined to any way of going
-    on. So forward times backward is the sum over all paths through that state:
+    on. So forward times backward is the sum over all paths through that state.
+    With `before` as forward's column and `after` as backward's:
 
         posterior[state] = exp(before[state] + after[state]) / P(observations)
 
@@ -793,7 +796,8 @@ def format_table(
     2  0.2  0.43  0.23
     3  0.4  0.22  0.37
     """
-    columns, seen = list(_ordered(table, "table")), list(_ordered(observations))
+    columns = [_checked_dict(column, "a column") for column in _ordered(table, "table")]
+    seen = list(_ordered(observations))
     _check_lengths(columns, seen, "columns")
     states = dict.fromkeys(state for column in columns for state in column)
     rows = [["", *(str(each) if _hashable(each) else "evidence" for each in seen)]]
@@ -807,9 +811,10 @@ def format_table(
 
 def _as_text(cell: Any, digits: int | None) -> str:
     if digits is None:
-        return f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+        return str(cell) if isinstance(cell, (str, int, Fraction)) else f"{cell:.4g}"
     _check_count(digits, "digits", least=1)
     if isinstance(cell, Fraction) and not float_info.min <= cell <= float_info.max:
+        # A float would round it to 0 or overflow, but a Decimal has the range.
         return f"{Decimal(cell.numerator) / cell.denominator:.{digits}g}"
     return f"{float(cell):.{digits}g}"
 
@@ -925,10 +930,11 @@ def _declared(names: Iterable[Any], where: str) -> list[Any]:
 
 
 def _check_name(name: Any, where: str) -> None:
+    """Refuse what cannot be a key, and NaN, which would be a new key every time."""
     if name is None or not _hashable(name):
         raise TypeError(f"{where}: {name!r:.60} is not one state or symbol")
     for part in name if isinstance(name, tuple) else [name]:
-        if part != part:  # NaN differs from itself, so each would count as a new name
+        if str(part == part) != "True":  # NaN says False, and pandas' NA says NA
             raise ValueError(f"{where}: found {name!r}; None marks a missing symbol")
 
 

@@ -757,6 +757,8 @@ def test_bad_digits_are_refused(digits, error):
 def test_format_table_does_not_take_rows_for_columns():
     with raises(TypeError, "table must be a flat, ordered sequence, not this dict"):
         format_table(casino().transition, "FL")
+    with raises(TypeError, "a column must be a dict, not [0.5, 0.5]"):
+        format_table([[0.5, 0.5]], "x")
 
 
 def test_format_trellis_marks_nothing_that_cannot_happen():
