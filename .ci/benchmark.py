@@ -6,11 +6,14 @@ From the project's root:
     python .ci/benchmark.py
 
 Each ratio is the peer's CPU time over hmm_ref's, so above 1 hmm_ref is faster.
-The two take turns, and the median of nine rounds counts. A peer's model is built
+A peer runs in the fastest of its forms: NLTK's best_path or best_path_simple,
+hmmlearn's "log" or "scaling". hmmlearn gets all the sequences in one call. The
+two take turns, and the median of nine rounds counts. A peer's model is built
 beforehand; its conversion of symbols to integers is timed. The exit status is 1
 if a figure misses its target.
 """
 
+import gc
 import math
 import platform
 import random
@@ -20,6 +23,7 @@ import time
 import tracemalloc
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +42,9 @@ def symbols_of(model):
 class Nltk:
     """A model in NLTK's form."""
 
-    def __init__(self, model):
+    FORMS = {viterbi: ["best_path", "best_path_simple"], log_likelihood: [None]}
+
+    def __init__(self, model, form):
         def table(rows):
             return DictionaryConditionalProbDist(
                 {state: DictionaryProbDist(row) for state, row in rows.items()}
@@ -51,53 +57,86 @@ class Nltk:
             table(model.emission),
             DictionaryProbDist(model.start),
         )
+        self.form = form
 
-    def viterbi(self, observations):
-        return self.tagger.best_path(observations)
+    def viterbi(self, sequences):
+        return list(map(getattr(self.tagger, self.form), sequences))
 
-    def log_likelihood(self, observations):
-        untagged = [(symbol, None) for symbol in observations]
-        return self.tagger.log_probability(untagged) * math.log(2)
+    def log_likelihood(self, sequences):
+        untagged = ([(symbol, None) for symbol in seen] for seen in sequences)
+        return sum(map(self.tagger.log_probability, untagged)) * math.log(2)
 
 
 class Hmmlearn:
     """A model in hmmlearn's form."""
 
-    def __init__(self, model):
+    FORMS = {viterbi: ["log", "scaling"], log_likelihood: ["log", "scaling"]}
+
+    def __init__(self, model, form):
         self.states, symbols = list(model.transition), symbols_of(model)
         self.codes = {symbol: code for code, symbol in enumerate(symbols)}
 
         def matrix(rows, columns):
             return np.array([[rows[s].get(c, 0) for c in columns] for s in self.states])
 
-        self.hmm = CategoricalHMM(len(self.states), n_features=len(symbols))
+        self.hmm = CategoricalHMM(
+            len(self.states), n_features=len(symbols), implementation=form
+        )
         self.hmm.startprob_ = np.array([model.start.get(s, 0) for s in self.states])
         self.hmm.transmat_ = matrix(model.transition, self.states)
         self.hmm.emissionprob_ = matrix(model.emission, symbols)
 
-    def coded(self, observations):
-        return np.array([self.codes[symbol] for symbol in observations]).reshape(-1, 1)
+    def batched(self, sequences):
+        codes = [self.codes[symbol] for seen in sequences for symbol in seen]
+        return np.array(codes).reshape(-1, 1), [len(seen) for seen in sequences]
 
-    def viterbi(self, observations):
-        _, path = self.hmm.decode(self.coded(observations))
-        return [self.states[code] for code in path.tolist()]
+    def viterbi(self, sequences):
+        _, codes = self.hmm.decode(*self.batched(sequences))
+        states = iter([self.states[code] for code in codes.tolist()])
+        return [list(islice(states, len(seen))) for seen in sequences]
 
-    def log_likelihood(self, observations):
-        return self.hmm.score(self.coded(observations))
+    def log_likelihood(self, sequences):
+        return self.hmm.score(*self.batched(sequences))
+
+
+def random_die(outcomes, rng):
+    return scaled({outcome: 0.1 + rng.random() for outcome in outcomes})
+
+
+def scaled(weights):
+    total = sum(weights.values())
+    return {outcome: weight / total for outcome, weight in weights.items()}
 
 
 def random_model(size, successors, rng):
-    def die(outcomes):
-        weights = {outcome: 0.1 + rng.random() for outcome in outcomes}
-        total = sum(weights.values())
-        return {outcome: weight / total for outcome, weight in weights.items()}
-
     states = range(size)
     return HMM(
-        die(states),
-        {state: die(rng.sample(states, successors)) for state in states},
-        {state: die("abcdefgh") for state in states},
+        random_die(states, rng),
+        {state: random_die(rng.sample(states, successors), rng) for state in states},
+        {state: random_die("abcdefgh", rng) for state in states},
     )
+
+
+def dense_model(dice, rng):
+    moves = {state: random_die(dice, rng) for state in dice}
+    return HMM(random_die(dice, rng), moves, dice)
+
+
+def cpg_model(rng):
+    """Each base has a state inside a CpG island and one outside, which emit only it."""
+    return dense_model(
+        {base + side: {base: 1} for side in "+-" for base in "ACGT"}, rng
+    )
+
+
+def tagger_model(rng):
+    """17 tags and 5,000 words, by Zipf's law. Nine words in ten have 1 or 2 tags."""
+    weights = {tag: {} for tag in range(17)}
+    for rank in range(1, 5001):
+        (count,) = rng.choices([1, 2, 3, 4], [60, 30, 7, 3])
+        for tag in rng.sample(range(17), count):
+            weights[tag][f"word{rank}"] = 1 / (rank * count)
+    return dense_model({tag: scaled(row) for tag, row in weights.items()}, rng)
 
 
 def cpu_time(job, repeats=1):
@@ -114,33 +153,40 @@ def time_ratio(theirs, ours, rounds=9):
     return statistics.median(their_time / our_time for their_time, our_time in times)
 
 
-def compare(function, model, observations, peer):
-    ours = partial(function, model, observations)
-    theirs = partial(getattr(peer(model), function.__name__), observations)
-    if function is viterbi:  # paths may tie, so compare their scores
-        expected, got = log_joint(model, theirs(), observations), ours()[1]
-    else:
-        expected, got = theirs(), ours()
-    if not math.isclose(expected, got, rel_tol=1e-6):  # NLTK keeps 32-bit floats
-        sys.exit(f"{peer.__name__} gives {expected}, but {function.__name__} {got}")
-    return time_ratio(theirs, ours)
+def compare(function, model, sequences, peer):
+    def ours():
+        return [function(model, seen) for seen in sequences]
+
+    forms = [peer(model, form) for form in peer.FORMS[function]]
+    jobs = [partial(getattr(form, function.__name__), sequences) for form in forms]
+    for theirs in jobs:
+        if function is viterbi:  # paths may tie, so compare their scores
+            expected = sum(map(partial(log_joint, model), theirs(), sequences))
+            got = sum(log_p for _, log_p in ours())
+        else:
+            expected, got = theirs(), sum(ours())
+        if not math.isclose(expected, got, rel_tol=1e-6):  # NLTK keeps 32-bit floats
+            sys.exit(f"{peer.__name__} gives {expected}, but {function.__name__} {got}")
+    return min(time_ratio(theirs, ours) for theirs in jobs)
 
 
 def figures():
     """Yield (description, figure, lowest allowed, highest allowed)."""
     rng = random.Random(1)
     dense, sparse = random_model(16, 16, rng), random_model(1500, 3, rng)
-    for function, name, model, length, floors in [
-        (viterbi, "casino", casino(), 100, {Nltk: 3.5, Hmmlearn: 1}),
-        (viterbi, "casino", casino(), 20_000, {Nltk: 3.5, Hmmlearn: 0}),
-        (viterbi, "16 dense states", dense, 2000, {Nltk: 2, Hmmlearn: 0}),
-        (viterbi, "1,500 sparse states", sparse, 200, {Hmmlearn: 2}),
-        (log_likelihood, "casino", casino(), 10_000, {Nltk: 3, Hmmlearn: 0}),
+    for function, name, model, count, length, floors in [
+        (viterbi, "casino", casino(), 1, 20_000, {Nltk: 3.3, Hmmlearn: 0}),
+        (viterbi, "casino", casino(), 200, 100, {Nltk: 3.3, Hmmlearn: 0}),
+        (viterbi, "16 dense states", dense, 1, 2000, {Nltk: 2, Hmmlearn: 0}),
+        (viterbi, "CpG", cpg_model(rng), 1, 5000, {Nltk: 8, Hmmlearn: 0}),
+        (viterbi, "tagger", tagger_model(rng), 100, 20, {Nltk: 5, Hmmlearn: 0}),
+        (viterbi, "1,500 sparse states", sparse, 1, 200, {Hmmlearn: 2}),
+        (log_likelihood, "casino", casino(), 1, 10_000, {Nltk: 9, Hmmlearn: 0}),
     ]:
-        _, observations = sample(model, length, rng)
+        sequences = [sample(model, length, rng)[1] for _ in range(count)]
         for peer, floor in floors.items():
-            work = f"{function.__name__}, {name}, {length:,} steps: {peer.__name__}"
-            yield work, compare(function, model, observations, peer), floor, math.inf
+            work = f"{function.__name__}, {name}, {count} x {length:,}: {peer.__name__}"
+            yield work, compare(function, model, sequences, peer), floor, math.inf
 
     _, rolls = sample(casino(), 50_000, rng)
     training = baum_welch(casino(), rolls, tolerance=0)
@@ -159,6 +205,10 @@ def figures():
 
 
 def main():
+    # The collector stays on, but skips what the peers' imports left in memory.
+    # Otherwise walking those objects is billed to whichever job is running.
+    gc.freeze()
+    np.seterr(over="ignore")  # NLTK's log of 0 is too low for its own 32-bit floats
     print(f"Python {platform.python_version()} on {platform.machine()}", end=", ")
     print(f"NLTK {version('nltk')}, hmmlearn {version('hmmlearn')}")
     missed = False
