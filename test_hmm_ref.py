@@ -408,6 +408,10 @@ def test_roll_never_gives_an_outcome_of_probability_zero(p):
     assert [roll(die, rng) for _ in range(3)] == ["a", "b", "b"]
 
 
+def test_largest_random_number_lands_on_a_die_that_stops_just_short_of_1():
+    assert roll({"a": 0.5, "b": 0.4999999999}, scripted(1 - 2**-53)) == "b"
+
+
 def test_default_rng_is_the_random_module_and_is_not_reseeded():
     twin = random.Random(5)
     random.seed(5)
@@ -668,6 +672,12 @@ def test_float_trellis_refuses_to_underflow(combine):
     assert last["b"] == approx(0.5e-307, rel=1e-9, abs=0)
     with raises(ValueError, "'b' underflows at position 307: use viterbi or forward"):
         trellis(UNDERDOG, COMEBACK, combine)
+
+
+def test_whole_numbers_among_fractions_keep_the_trellis_exact():
+    row = {"a": Fraction(1, 3), "b": Fraction(2, 3)}
+    first, second = trellis(HMM({"a": 1}, {"a": row, "b": row}), [None, None])
+    assert first["b"] + second["b"] == Fraction(2, 3)  # a float 0.0 would round it
 
 
 def test_trellis_tells_a_true_zero_from_underflow():
