@@ -229,7 +229,10 @@ def _unwound(path: Any) -> list[State]:
 
 
 def _arrivals(model: HMM, logs: bool = True) -> dict[State, list[tuple[State, float]]]:
-    """Return each state's possible ways in, as (previous, log_transition) pairs."""
+    """Return each state's possible ways in, as (previous, log_transition) pairs.
+
+    Here and in `_emissions`, logs=False gives the plain probabilities instead.
+    """
     arrivals: dict[State, Any] = {state: [] for state in model.transition}
     for previous, row in {None: model.start, **model.transition}.items():
         for state, p in row.items():
@@ -560,6 +563,7 @@ def estimate(
             previous = state
     _check_some_data(moves and symbols)
 
+    # A uniform model names every cell, and supplies the rows that have no data.
     any_state, any_symbol = _uniform(states), _uniform(symbols)
     no_data = {
         "start": any_state,
@@ -577,7 +581,10 @@ def _uniform(outcomes: list[Any]) -> Die:
 def _divided(
     counts: dict[str, Any], old: dict[str, Any], pseudocount: float | Fraction
 ) -> dict[str, Any]:
-    """Divide each row of counts by its total. A row with no counts stays as in old."""
+    """Add the pseudocount to the counts, and divide each row by its total.
+
+    A zero in the `old` tables stays zero, and a row whose total is 0 stays as it was.
+    """
 
     def die(row: Die, old_row: Die) -> Die:
         tally = {
