@@ -9,47 +9,154 @@ see the symbols, but not the states. Which urns gave red, blue, red?
 >>> "".join(path), round(exp(log_p), 4)
 ('121', 0.0167)
 
+Start here      bare_viterbi, which stands alone
 The model       HMM, and two worked examples: urns, casino
 The dice        roll, transit, sample
 Which path?     viterbi, best_paths, log_joint
 How likely?     forward, log_likelihood, backward, posterior
-Learning        estimate, expected_counts, baum_welch
+Learning        estimate, random_model, expected_counts, baum_welch
 Tables by hand  trellis, format_trellis, format_table
 
-A state or symbol is any hashable value but None. An observation is a symbol,
-None for "not observed", or evidence: {state: P(what was seen, given state)}.
-Logarithms are natural, and positions count from 0. In the costs, a "pass"
-visits each state and each possible transition at most once per observation.
+States and symbols are any hashable values but None and NaN. Logarithms are natural,
+and positions count from 0. In the costs, a "pass" reads the whole transition table,
+then visits each state and each possible move at most once per observation.
 """
 
 import argparse
 import random
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Set
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from functools import reduce
-from itertools import accumulate, chain
+from itertools import accumulate, chain, combinations
 from math import exp, inf, isclose, log, log1p
 from numbers import Integral, Real
 from sys import float_info
 from typing import Any, TypeAlias
 
 __all__ = [
-    "HMM", "urns", "casino", "roll", "transit", "sample",
+    "bare_viterbi", "HMM", "urns", "casino", "roll", "transit", "sample",
     "viterbi", "best_paths", "log_joint",
     "forward", "log_likelihood", "backward", "posterior",
-    "estimate", "expected_counts", "baum_welch",
+    "estimate", "random_model", "expected_counts", "baum_welch",
     "trellis", "format_trellis", "format_table",
 ]  # fmt: skip
 
-State: TypeAlias = Any
-Die: TypeAlias = Mapping[Any, float | Fraction]  # the probability of each outcome
-Column: TypeAlias = dict[State, float]  # a number per state, at one position
+
+# Viterbi on plain dicts ---------------------------------------------------------------
+
+
+def bare_viterbi(
+    start: Mapping[Any, float | Fraction],
+    transition: Mapping[Any, Mapping[Any, float | Fraction]],
+    emission: Mapping[Any, Mapping[Any, float | Fraction]],
+    observations: Iterable[Any],
+) -> tuple[list[Any], float]:
+    """Return the likeliest path of states, and log P(that path, observations).
+
+    The probabilities are start[state], transition[previous][state] and
+    emission[state][symbol]; one left out is zero. An observation is a symbol, None for
+    "not observed", or evidence: a dict {state: P(what was seen, given state)}.
+
+    What follows a state does not depend on how it was reached, so of all the ways
+    into it only the best can go on to win. Keep one path and its score per state:
+
+        new_score[state] = log_emission + max over previous of
+                           (score[previous] + log_transition)
+
+    Scores are logs, since plain products soon reach 0.0. Of equal floats, the state
+    listed first in `transition` wins. Costs at most states * states per observation.
+
+    >>> from math import exp
+    >>> start = {"1": 1/3, "2": 1/3, "3": 1/3}  # three urns of red and blue balls
+    >>> transition = {"1": {"1": 0.3, "2": 0.6, "3": 0.1},
+    ...               "2": {"1": 0.5, "2": 0.2, "3": 0.3},
+    ...               "3": {"1": 0.4, "2": 0.1, "3": 0.5}}
+    >>> emission = {"1": {"R": 1/2, "B": 1/2},
+    ...             "2": {"R": 1/3, "B": 2/3},
+    ...             "3": {"R": 3/4, "B": 1/4}}
+    >>> path, log_p = bare_viterbi(start, transition, emission, "RBR")
+    >>> "".join(path), round(exp(log_p), 4)
+    ('121', 0.0167)
+    """
+
+    def logs(row: Mapping[Any, float | Fraction], name: str) -> dict[object, float]:
+        for state, p in row.items():
+            if state not in transition:
+                raise ValueError(f"{name}: transition has no row for state {state!r}")
+            if not 0 <= p < inf:  # NaN fails this too
+                raise ValueError(f"{name}: {p} for {state!r} is not a probability")
+        return {state: log(p) for state, p in row.items() if p > 0}
+
+    # List the ways into each state. All paths leave from `begin`, whose row is `start`.
+    begin = object()
+    rows = {begin: start, **transition}
+    arrivals: dict[object, list[tuple[object, float]]] = {state: [] for state in rows}
+    for previous, row in rows.items():
+        name = "start" if previous is begin else f"transition[{previous!r}]"
+        for state, log_transition in logs(row, name).items():
+            arrivals[state].append((previous, log_transition))
+
+    known: dict[object, dict[object, float]] = {None: dict.fromkeys(transition, 0.0)}
+    score = {begin: 0.0}
+    path: dict[object, tuple[Any, ...]] = {begin: ()}
+    for position, observation in enumerate(observations):
+        # Find {state: log_emission}. A symbol's logs are taken once, and then known.
+        if isinstance(observation, dict):
+            emissions = logs(observation, f"evidence at position {position}")
+        elif observation in known:
+            emissions = known[observation]
+        elif emission.keys() == transition.keys():
+            row = {state: emission[state].get(observation, 0) for state in transition}
+            emissions = known[observation] = logs(row, f"emission of {observation!r}")
+        else:
+            odd = emission.keys() ^ transition.keys()  # in one table, but not both
+            raise ValueError(f"emission or transition has no row for the states {odd}")
+
+        # Extend the best path into each state. One that no path reaches is left out.
+        new_score, new_path = {}, {}
+        for state, log_emission in emissions.items():
+            best, winner = -inf, begin
+            for previous, log_transition in arrivals[state]:
+                if previous in score:
+                    candidate = score[previous] + log_transition
+                    if candidate > best:
+                        best, winner = candidate, previous
+            if best > -inf:
+                new_score[state] = log_emission + best
+                new_path[state] = (path[winner], state)  # a pair: nothing is copied
+        if not new_score:
+            where = f"at position {position}"
+            raise ValueError(f"no path can produce {observation!r} {where}")
+        score, path = new_score, new_path
+
+    # Unwind the path that ends best: (((), "1"), "2") becomes ["1", "2"].
+    last = max(rows, key=lambda state: score.get(state, -inf))
+    states, pair = [], path[last]
+    while pair:
+        pair, state = pair
+        states.append(state)
+    return states[::-1], score[last]
 
 
 # The model ----------------------------------------------------------------------------
+
+State: TypeAlias = Any
+Symbol: TypeAlias = Any
+Observations: TypeAlias = Iterable[Symbol]  # None or evidence may stand for a symbol
+Number: TypeAlias = float | Fraction
+Die: TypeAlias = Mapping[State | Symbol, Number]  # the probability of each outcome
+Column: TypeAlias = dict[State, float]  # a number per state, at one position
+Arrivals: TypeAlias = dict[State, list[tuple[State, float]]]  # the ways into each state
+Path: TypeAlias = tuple[Any, ...]  # the pair (earlier path, state), or () to begin
+Cells: TypeAlias = Mapping[State, Number | str]  # a column to print
+Combine: TypeAlias = Callable[[list[float]], float]  # max or sum
+Counts: TypeAlias = dict[str, Any]  # three tables, shaped like the model's
+
+_BEGIN = object()  # the begin state: every path leaves from it, by the row `start`
 
 
 @dataclass(frozen=True)
@@ -58,12 +165,12 @@ class HMM:
 
         start[state]                 P(state emits the first symbol)
         transition[previous][state]  P(state comes next, given previous)
-        emission[state][symbol]      P(symbol, given state)
+        emission[state][symbol]      P(symbol, given state); optional without symbols
 
-    Each row must sum to 1, and a rounded one, such as 0.33 three times, is scaled
-    to do so. With `as_typed`, rows stand as they are, whatever their sums.
-    `emission` may be left out if no observation is a symbol. The dicts are copied
-    and checked once: to change a model, build a new one.
+    Each row must sum to 1. A gap of up to 0.02 is scaled away if rounding to the row's
+    own decimals (2 to 6) explains it, or if it is under a 25th of the smallest of two
+    or more entries above zero. With `as_typed`, rows stand whatever their sums. The
+    dicts are copied and checked once: to change a model, build a new one.
 
     >>> HMM({"a": 0.499, "b": 0.499}, {"a": {"b": 1}, "b": {"a": 1}}).start
     {'a': 0.5, 'b': 0.5}
@@ -121,19 +228,23 @@ def casino(fair_to_loaded: float = 0.05, loaded_to_fair: float = 0.1) -> HMM:
 # The dice -----------------------------------------------------------------------------
 
 
-def roll(die: Die, rng: random.Random | None = None) -> Any:
+def roll(die: Die, rng: random.Random | None = None) -> Symbol:
     """Return one outcome of a die, using `rng` or else the random module.
-
-    Lay the probabilities end to end, and see in which one a random point falls.
 
     >>> rng = random.Random(1)
     >>> "".join(roll({"H": 0.75, "T": 0.25}, rng) for _ in range(12))
     'HTTHHHHTHHTH'
     """
-    _check_rng(rng)
-    ends = list(accumulate(_checked_die(die, "die").values()))
-    point = (rng or random).random() * ends[-1]  # floats may stop just short of 1
-    return next(outcome for outcome, end in zip(die, ends) if point < end)
+    return next(_rolls(die, rng))
+
+
+def _rolls(die: Die, rng: random.Random | None) -> Iterator[Symbol]:
+    """Lay the probabilities end to end, and see in which one a random point falls."""
+    die, uniform = _scaled(_checked_row(die, "die"), "die"), _checked_rng(rng)
+    outcomes, ends = list(die), list(accumulate(die.values()))
+    while True:
+        point = uniform() * ends[-1]  # floats may stop just short of 1
+        yield outcomes[bisect(ends, point)]  # the first that ends beyond the point
 
 
 def transit(model: HMM, state: State, rng: random.Random | None = None) -> State:
@@ -148,185 +259,39 @@ def transit(model: HMM, state: State, rng: random.Random | None = None) -> State
 
 def sample(
     model: HMM, length: int, rng: random.Random | None = None, *, first: State = None
-) -> tuple[list[State], list[Any]]:
+) -> tuple[list[State], list[Symbol]]:
     """Run the model from `first`, if given, and return (states, observations).
 
     >>> sample(casino(0.5, 0.1), 5, random.Random(1), first="F")
     (['F', 'L', 'L', 'L', 'L'], ['1', '6', '5', '6', '1'])
     """
     _check_can_sample(model, length, first)
-    states: list[State] = []
-    observations = []
+    moves = {state: _rolls(row, rng) for state, row in model.transition.items()}
+    moves[_BEGIN] = _rolls(model.start, rng) if first is None else iter([first])
+    faces = {state: _rolls(die, rng) for state, die in model.emission.items()}
+    state, states, observations = _BEGIN, [], []
     for _ in range(length):
-        if states:
-            state = transit(model, states[-1], rng)
-        else:
-            state = roll(model.start, rng) if first is None else first
+        state = next(moves[state])
         states.append(state)
-        observations.append(roll(model.emission[state], rng))
+        observations.append(next(faces[state]))
     return states, observations
 
 
 # Which path? --------------------------------------------------------------------------
 
-# BEGIN viterbi: this block needs nothing else in the module, so it can be copied out.
 
+def viterbi(model: HMM, observations: Observations) -> tuple[list[State], float]:
+    """Check the observations, and return `bare_viterbi`'s answer. Costs one pass.
 
-def viterbi(model: HMM, observations: Iterable[Any]) -> tuple[list[State], float]:
-    """Return the likeliest path of states, and log P(that path, observations).
-
-    What follows a state does not depend on how it was reached, so of all the ways
-    into it only the best can go on to win. Keep one path and its score per state:
-
-        new_score[state] = log_emission + max over previous of
-                           (score[previous] + log_transition)
-
-    `emitters` are the states that can give an observation, and `arrivals` the ways
-    into each. Every path begins at a silent state, None, which emits nothing and
-    moves by `start`. A state that no path reaches is left out of `score`. Scores
-    are logs, since plain products soon reach 0.0. Ties go to the state listed
-    first in `transition`. Costs one pass.
-
-    >>> weather = HMM(
-    ...     start={"sun": 1},
-    ...     transition={"sun": {"sun": 0.8, "rain": 0.2}, "rain": {"sun": 1}},
-    ...     emission={"sun": {"hat": 0.9, "coat": 0.1}, "rain": {"coat": 1}},
-    ... )
-    >>> path, log_p = viterbi(weather, ["hat", "coat", "hat"])
-    >>> path, round(log_p, 2)  # the log of 0.9 * 0.2 * 0.9
-    (['sun', 'rain', 'sun'], -1.82)
+    >>> "".join(viterbi(casino(), "1524316666666")[0])
+    'FFFFFFLLLLLLL'
     """
-    seen = list(_ordered(observations))
-    arrivals, emissions = _arrivals(model), list(_emissions(model, seen))
-    score: Column = {None: 0.0}
-    path: dict[State, Any] = {None: ()}
-    for position, emitters in enumerate(emissions):
-        new_score, new_path = {}, {}
-        for state, log_emission in emitters.items():
-            best = -inf
-            for previous, log_transition in arrivals[state]:
-                if previous in score:
-                    candidate = score[previous] + log_transition
-                    if candidate > best:
-                        best, winner = candidate, previous
-            if best > -inf:
-                new_score[state] = log_emission + best
-                new_path[state] = (path[winner], state)  # a pair: nothing is copied
-        if not new_score:
-            raise _impossible(seen, position)
-        score, path = new_score, new_path
-    last = max(score, key=lambda state: score[state])
-    return _unwound(path[last]), score[last]
-
-
-def _unwound(path: Any) -> list[State]:
-    """Turn nested pairs, such as (((), "sun"), "rain"), into ["sun", "rain"]."""
-    states = []
-    while path:
-        path, state = path
-        states.append(state)
-    return states[::-1]
-
-
-def _arrivals(model: HMM, logs: bool = True) -> dict[State, list[tuple[State, float]]]:
-    """Return each state's possible ways in, as (previous, log_transition) pairs.
-
-    Here and in `_emissions`, logs=False gives the plain probabilities instead.
-    """
-    arrivals: dict[State, Any] = {state: [] for state in model.transition}
-    for previous, row in {None: model.start, **model.transition}.items():
-        for state, p in row.items():
-            if state not in arrivals:
-                raise ValueError(f"transition has no row for state {state!r}")
-            if p > 0:
-                arrivals[state].append((previous, log(p) if logs else p))
-    return arrivals
-
-
-def _emissions(model: HMM, seen: Iterable[Any], logs: bool = True) -> Iterator[Column]:
-    """Yield each observation's emitters: {state that can give it: log_emission}."""
-
-    def emitters(chances: dict[State, Any]) -> Column:
-        return {state: log(p) if logs else p for state, p in chances.items() if p > 0}
-
-    known = {None: emitters(dict.fromkeys(model.transition, 1))}  # None fits them all
-    rank = {state: number for number, state in enumerate(model.transition)}
-    for position, observation in enumerate(_ordered(seen)):
-        if not _hashable(observation):
-            yield emitters(_evidence_chances(rank, observation, position))
-        else:
-            if observation not in known:
-                chances = _symbol_chances(model, observation, position)
-                known[observation] = emitters(chances)
-            yield known[observation]
-
-
-def _symbol_chances(model: HMM, symbol: Any, position: int) -> dict[State, Any]:
-    dice = model.emission
-    if dice.keys() != model.transition.keys():
-        rows = f"emission rows for {list(model.transition)[:8]}, not {list(dice)[:8]}"
-        raise ValueError(f"symbol {symbol!r} at position {position} needs {rows}")
-    if not any(symbol in die for die in dice.values()):
-        symbols = {face: None for die in dice.values() for face in die}
-        raise _unknown(f"symbol {symbol!r} at position {position}", symbols)
-    return {state: dice[state].get(symbol, 0) for state in model.transition}
-
-
-def _evidence_chances(rank: dict[State, int], evidence: Any, position: int) -> Column:
-    where, chances = f"at position {position}", {}
-    if not isinstance(evidence, Mapping):
-        raise TypeError(f"{evidence!r:.60} {where} is not one symbol, None or a dict")
-    for state, p in evidence.items():
-        if state not in rank:
-            raise _unknown(f"state {state!r} {where}", rank)
-        chances[state] = _checked_number(p, f"evidence for {state!r} {where}")
-    in_order = sorted(chances, key=lambda state: rank[state])  # order settles ties
-    return {state: chances[state] for state in in_order}
-
-
-def _checked_number(p: Any, name: str) -> Any:
-    """Return p as an int, float or Fraction, provided it is finite and 0 or more."""
-    if type(p) in (int, float, Fraction):
-        number = p
-    elif isinstance(p, (Real, Decimal)):  # Real takes in NumPy's floats and ints
-        number = int(p) if isinstance(p, Integral) else float(p)
-    else:
-        raise TypeError(f"{name} is {p!r:.60}, not a number")
-    if not 0 <= number <= float_info.max:  # NaN fails this too
-        raise ValueError(f"{name} is {p}, but must be finite and 0 or more")
-    if number < float_info.min and p != float(p):  # log would misread it
-        raise ValueError(f"{name} is too small for a float to hold")
-    return number
-
-
-def _ordered(items: Iterable[Any], name: str = "observations") -> Iterable[Any]:
-    if isinstance(items, (Set, Mapping)) or getattr(items, "ndim", 1) > 1:
-        kind = type(items).__name__
-        raise TypeError(f"{name} must be a flat, ordered sequence, not this {kind}")
-    return items
-
-
-def _hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
-
-
-def _unknown(what: str, known: Iterable[Any]) -> ValueError:
-    return ValueError(f"unknown {what}; known ones include {list(known)[:8]}")
-
-
-def _impossible(seen: list[Any], position: int) -> ValueError:
-    return ValueError(f"no path can produce {seen[position]!r} at position {position}")
-
-
-# END viterbi
+    seen = list(_checked_observations(model, observations))
+    return bare_viterbi(model.start, model.transition, model.emission, seen)
 
 
 def best_paths(
-    model: HMM, observations: Iterable[Any], n: int
+    model: HMM, observations: Observations, n: int
 ) -> list[tuple[list[State], float]]:
     """Return the n likeliest (path, log probability) pairs, or all that can happen.
 
@@ -339,16 +304,16 @@ def best_paths(
     121 0.0167
     123 0.015
     """
-    _check_count(n, "n")
+    n = _checked_count(n, "n")
 
-    def n_best(pairs: Iterable[tuple[Any, float]]) -> list[tuple[Any, float]]:
+    def n_best(pairs: Iterable[tuple[Path, float]]) -> list[tuple[Path, float]]:
         return sorted(pairs, key=lambda pair: pair[1], reverse=True)[:n]
 
     arrivals = _arrivals(model)
-    kept: dict[State, list[tuple[Any, float]]] = {None: [((), 0.0)]}
-    for emitters in _emissions(model, observations):
+    kept: dict[State, list[tuple[Path, float]]] = {_BEGIN: [((), 0.0)]}
+    for emissions in _emissions(model, _checked_observations(model, observations)):
         new_kept = {}
-        for state, log_emission in emitters.items():
+        for state, log_emission in emissions.items():
             candidates = []
             for previous, log_transition in arrivals[state]:
                 if previous in kept:
@@ -360,13 +325,48 @@ def best_paths(
                     for path, score in n_best(candidates)
                 ]
         kept = new_kept
-    finalists = n_best(pair for pairs in kept.values() for pair in pairs)
-    return [(_unwound(path), score) for path, score in finalists]
+    endings = (kept.get(state, []) for state in [_BEGIN, *model.transition])
+    return [(_unwound(path), score) for path, score in n_best(chain(*endings))]
 
 
-def log_joint(
-    model: HMM, states: Iterable[State], observations: Iterable[Any]
-) -> float:
+def _arrivals(model: HMM, logs: bool = True) -> Arrivals:
+    """Return each state's ways in, as (previous, log_transition) pairs."""
+    arrivals: Arrivals = {state: [] for state in model.transition}
+    for previous, row in {_BEGIN: model.start, **model.transition}.items():
+        for state, log_transition in _nonzero(row, logs).items():
+            arrivals[state].append((previous, log_transition))
+    return arrivals
+
+
+def _emissions(model: HMM, seen: Observations, logs: bool = True) -> Iterator[Column]:
+    """Yield {state: log_emission} per observation, for the states that can give it."""
+    dice = model.emission
+    known = {None: _nonzero(dict.fromkeys(model.transition, 1), logs)}
+    for observation in seen:
+        if isinstance(observation, dict):
+            yield _nonzero(observation, logs)
+        elif observation in known:
+            yield known[observation]
+        else:
+            row = {state: dice[state].get(observation, 0) for state in model.transition}
+            known[observation] = _nonzero(row, logs)
+            yield known[observation]
+
+
+def _nonzero(row: Mapping[State, Any], logs: bool = True) -> Column:
+    """Return a row's entries above zero: as logs, or for `trellis` as they are."""
+    return {state: log(p) if logs else p for state, p in row.items() if p > 0}
+
+
+def _unwound(path: Path) -> list[State]:
+    states = []
+    while path:
+        path, state = path
+        states.append(state)
+    return states[::-1]
+
+
+def log_joint(model: HMM, states: Iterable[State], observations: Observations) -> float:
     """Return log P(states, observations) for any path: -inf if it cannot happen.
 
     Adds the logs of one transition and one emission per position.
@@ -375,13 +375,13 @@ def log_joint(
     0.0167
     """
     path = list(_ordered(states, "states"))
-    emissions = list(_emissions(model, observations))
-    _check_lengths(path, emissions, "states")
+    seen = list(_checked_observations(model, observations))
+    _check_lengths(path, seen, "states")
     score, row = 0.0, model.start
-    for position, (state, emitters) in enumerate(zip(path, emissions)):
-        _check_state(model, state, f" at position {position}")
+    for position, (state, emissions) in enumerate(zip(path, _emissions(model, seen))):
+        _check_state(model, state, f"at position {position}, ")
         log_transition = log(row[state]) if row.get(state) else -inf
-        score = score + log_transition + emitters.get(state, -inf)
+        score = score + log_transition + emissions.get(state, -inf)
         row = model.transition[state]
     return score
 
@@ -389,31 +389,29 @@ def log_joint(
 # How likely? --------------------------------------------------------------------------
 
 
-def forward(model: HMM, observations: Iterable[Any]) -> list[Column]:
+def forward(model: HMM, observations: Observations) -> list[Column]:
     """Return log P(the observations so far, and being in a state), per position.
 
     Each path into a state comes through just one previous state, so adding up the
-    ways in counts every path once. This is Viterbi with a sum in place of the max:
+    ways in counts every path once. This is Viterbi with a sum in place of the max,
+    and costs one pass:
 
         new_score[state] = log_emission + log sum over previous of
                            exp(score[previous] + log_transition)
 
-    Costs one pass.
-
     >>> round(exp(forward(urns(), "RB")[1]["2"]), 4)  # (.6/6 + .2/9 + .1/4) * 2/3
     0.0981
     """
-    _silent, *table = _forward(_arrivals(model), _emissions(model, observations))
+    table = _forward(model, _checked_observations(model, observations))
     return [_with_every_state(model, score, -inf) for score in table]
 
 
-def _forward(arrivals: Any, emissions: Iterable[Column]) -> Iterator[Column]:
-    """Yield the silent state's column, and then one for each position."""
-    score: Column = {None: 0.0}
-    yield score
-    for emitters in emissions:
+def _forward(model: HMM, seen: Observations) -> Iterator[Column]:
+    arrivals = _arrivals(model)
+    score = {_BEGIN: 0.0}
+    for emissions in _emissions(model, seen):
         new_score = {}
-        for state, log_emission in emitters.items():
+        for state, log_emission in emissions.items():
             total = -inf
             for previous, log_transition in arrivals[state]:
                 if previous in score:
@@ -434,10 +432,11 @@ def _log_add(a: float, b: float) -> float:
     >>> round(_log_add(-1000, -1001), 3)  # -1000 + log(1.368)
     -999.687
     """
-    larger, smaller = (a, b) if a > b else (b, a)
-    if smaller == -inf:  # the log of 0: there is nothing to add
-        return larger
-    return larger + log1p(exp(smaller - larger))  # log1p(x) is log(1 + x)
+    if a == -inf:  # the log of 0: there is nothing to add to
+        return b
+    if a > b:
+        return a + log1p(exp(b - a))  # log1p(x) is log(1 + x)
+    return b + log1p(exp(a - b))
 
 
 def _log_total(score: Column) -> float:
@@ -448,7 +447,7 @@ def _with_every_state(model: HMM, column: Column, absent: float) -> Column:
     return {state: column.get(state, absent) for state in model.transition}
 
 
-def log_likelihood(model: HMM, observations: Iterable[Any]) -> float:
+def log_likelihood(model: HMM, observations: Observations) -> float:
     """Return log P(observations), summed over all paths: -inf if there is none.
 
     Every path ends in some state, so this is the total of forward's last column.
@@ -457,12 +456,13 @@ def log_likelihood(model: HMM, observations: Iterable[Any]) -> float:
     >>> round(exp(log_likelihood(urns(), "RBR")) * 518400)
     64001
     """
-    columns = _forward(_arrivals(model), _emissions(model, observations))
-    last = deque(columns, maxlen=1).pop()  # each column pushes out the one before
+    last = {_BEGIN: 0.0}
+    for score in _forward(model, _checked_observations(model, observations)):
+        last = score
     return _log_total(last)
 
 
-def backward(model: HMM, observations: Iterable[Any]) -> list[Column]:
+def backward(model: HMM, observations: Observations) -> list[Column]:
     """Return log P(the observations still to come, given a state), per position.
 
     At the end nothing is to come, which is certain. Before that, every way on from
@@ -471,73 +471,59 @@ def backward(model: HMM, observations: Iterable[Any]) -> list[Column]:
         new_score[previous] = log sum over state of
                               exp(log_transition + log_emission + score[state])
 
-    This is forward's loop, run from right to left. Costs one pass.
+    This is forward in a mirror: from right to left, over the ways out. Costs one pass.
 
     >>> round(exp(backward(urns(), "RB")[0]["2"]), 4)  # .5/2 + .2*2/3 + .3/4
     0.4583
     """
-    table = _backward(_arrivals(model), list(_emissions(model, observations)))
-    return [_with_every_state(model, score, -inf) for score in table]
-
-
-def _backward(arrivals: Any, emissions: list[Column]) -> list[Column]:
-    score = dict.fromkeys(arrivals, 0.0)
+    seen = list(_checked_observations(model, observations))
+    departures = {previous: _nonzero(row) for previous, row in model.transition.items()}
+    score = dict.fromkeys(model.transition, 0.0)
     table = []
-    for emitters in reversed(emissions):
+    for emissions in _emissions(model, reversed(seen)):
         table.append(score)
-        new_score: Column = {}
-        for state, log_emission in emitters.items():
-            if state in score:
-                onward = log_emission + score[state]
-                for previous, log_transition in arrivals[state]:
-                    total = new_score.get(previous, -inf)
-                    new_score[previous] = _log_add(total, log_transition + onward)
+        new_score = {}
+        for previous in model.transition:
+            total = -inf
+            for state, log_transition in departures[previous].items():
+                if state in emissions:
+                    way_on = log_transition + emissions[state] + score[state]
+                    total = _log_add(total, way_on)
+            new_score[previous] = total
         score = new_score
     return table[::-1]
 
 
-def posterior(model: HMM, observations: Iterable[Any]) -> list[Column]:
+def posterior(model: HMM, observations: Observations) -> list[Column]:
     """Return P(state, given all the observations), per position.
 
     A path through a state is any way of getting there, joined to any way of going
-    on. So forward times backward is the sum over all paths through that state.
-    With `before` as forward's column and `after` as backward's:
+    on. So forward times backward is the sum over all paths through that state. It
+    costs two passes. With `before` as forward's column and `after` as backward's:
 
         posterior[state] = exp(before[state] + after[state]) / P(observations)
-
-    Costs two passes.
 
     >>> {urn: round(p, 4) for urn, p in posterior(urns(), "RBR")[0].items()}
     {'1': 0.3991, '2': 0.2017, '3': 0.3992}
     """
-    seen = list(_ordered(observations))
-    _, forwards, backwards = _both_ways(model, _arrivals(model), seen)
+    seen = list(_checked_observations(model, observations))
     table = []
-    for before, after in zip(forwards[1:], backwards):  # skip the silent column
-        through = {state: before[state] + after.get(state, -inf) for state in before}
+    for before, after in zip(_checked_forward(model, seen), backward(model, seen)):
+        through = {state: before[state] + after[state] for state in before}
         log_p = _log_total(through)  # the same in every column, but for rounding
         shares = {state: exp(score - log_p) for state, score in through.items()}
         table.append(_with_every_state(model, shares, 0.0))
     return table
 
 
-def _both_ways(model: HMM, arrivals: Any, seen: list[Any]) -> tuple[list[Column], ...]:
-    """Return the emissions and both tables, provided that some path is possible."""
-    emissions = list(_emissions(model, seen))
-    forwards = list(_forward(arrivals, emissions))
-    if not forwards[-1]:
-        raise _impossible(seen, forwards[1:].index({}))
-    return emissions, forwards, _backward(arrivals, emissions)
-
-
 # Learning -----------------------------------------------------------------------------
 
 
 def estimate(
-    *runs: tuple[Iterable[State], Iterable[Any]],
-    pseudocount: float | Fraction = 0,
+    *runs: tuple[Iterable[State], Iterable[Symbol]],
+    pseudocount: Number = 0,
     states: Iterable[State] = (),
-    symbols: Iterable[Any] = (),
+    symbols: Iterable[Symbol] = (),
 ) -> HMM:
     """Return the model counted from (states, observations) tuples.
 
@@ -549,63 +535,75 @@ def estimate(
     {'F': {'F': 0.8, 'L': 0.2}, 'L': {'F': 0.5, 'L': 0.5}}
     """
     pseudocount = _checked_number(pseudocount, "pseudocount")
-    states, symbols = _declared(states, "states"), _declared(symbols, "symbols")
+    states = _checked_names(states, "states")
+    symbols = _checked_names(symbols, "symbols")
     moves: dict[State, Counter[State]] = defaultdict(Counter)
-    faces: dict[State, Counter[Any]] = defaultdict(Counter)
+    faces: dict[State, Counter[Symbol]] = defaultdict(Counter)
     for number, run in enumerate(runs):
-        previous = None
+        previous = _BEGIN
         for state, symbol in _checked_run(run, f"run {number}"):
             moves[previous][state] += 1
-            states.append(state)
+            states.setdefault(state)
             if symbol is not None:
                 faces[state][symbol] += 1
-                symbols.append(symbol)
+                symbols.setdefault(symbol)
             previous = state
-    _check_some_data(moves and symbols)
+    if not (moves and symbols):
+        raise ValueError("nothing to train on: there are no observations")
 
-    # A uniform model names every cell, and supplies the rows that have no data.
-    any_state, any_symbol = _uniform(states), _uniform(symbols)
-    no_data = {
-        "start": any_state,
-        "transition": dict.fromkeys(any_state, any_state),
-        "emission": dict.fromkeys(any_state, any_symbol),
-    }
-    counts = {"start": moves[None], "transition": moves, "emission": faces}
-    return HMM(**_divided(counts, no_data, pseudocount))
-
-
-def _uniform(outcomes: list[Any]) -> Die:
-    return dict.fromkeys(outcomes, 1 / len(set(outcomes)))
+    # A uniform die names every cell of a row, and stands in for a row with no data.
+    any_state = dict.fromkeys(states, 1 / len(states))
+    any_symbol = dict.fromkeys(symbols, 1 / len(symbols))
+    return HMM(
+        _divided(moves[_BEGIN], any_state, pseudocount),
+        {state: _divided(moves[state], any_state, pseudocount) for state in states},
+        {state: _divided(faces[state], any_symbol, pseudocount) for state in states},
+    )
 
 
-def _divided(
-    counts: dict[str, Any], old: dict[str, Any], pseudocount: float | Fraction
-) -> dict[str, Any]:
-    """Add the pseudocount to the counts, and divide each row by its total.
+def _divided(counts: Die, old: Die, pseudocount: Number) -> Die:
+    """Return the counts as shares. A zero in `old` stays, as does a row of no data."""
+    tally = {key: counts[key] + pseudocount if p > 0 else 0 for key, p in old.items()}
+    total = sum(tally.values())
+    return {key: count / total for key, count in tally.items()} if total else old
 
-    A zero in the `old` tables stays zero, and a row whose total is 0 stays as it was.
+
+def random_model(
+    states: Iterable[State],
+    symbols: Iterable[Symbol],
+    rng: random.Random | None = None,
+    *,
+    stay: float | None = None,
+) -> HMM:
+    """Return a guess to train from, with every row drawn at random.
+
+    For data with long runs, `stay` sets each state's chance of following itself.
+
+    >>> random_model("AB", "xyz", random.Random(1), stay=0.75).transition
+    {'A': {'A': 0.75, 'B': 0.25}, 'B': {'A': 0.25, 'B': 0.75}}
     """
+    states = _checked_names(states, "states")
+    symbols = _checked_names(symbols, "symbols")
+    if not (states and symbols):
+        raise ValueError("random_model needs at least one state and one symbol")
+    if stay is not None and _checked_number(stay, "stay") > 1:
+        raise ValueError(f"stay is {stay}, but must be from 0 to 1")
+    uniform = _checked_rng(rng)
 
-    def die(row: Die, old_row: Die) -> Die:
-        tally = {
-            outcome: row[outcome] + pseudocount if p > 0 else 0
-            for outcome, p in old_row.items()
-        }
-        total = sum(tally.values())
-        if total == 0:
-            return old_row
-        return {outcome: count / total for outcome, count in tally.items()}
+    def die(outcomes: Iterable[Symbol], total: float = 1) -> dict[Symbol, float]:
+        weights = {outcome: 1 - uniform() for outcome in outcomes}  # never 0
+        weight = sum(weights.values())
+        return {outcome: total * (w / weight) for outcome, w in weights.items()}
 
-    tables: dict[str, Any] = {"start": die(counts["start"], old["start"])}
-    for name in ("transition", "emission"):
-        rows, old_rows = counts[name], old[name]
-        tables[name] = {state: die(rows[state], old_rows[state]) for state in old_rows}
-    return tables
+    transition = {state: die(states) for state in states}
+    if stay is not None and len(states) > 1:
+        for state, row in transition.items():
+            others = [other for other in states if other != state]
+            row.update({state: stay, **die(others, total=1 - float(stay))})
+    return HMM(die(states), transition, {state: die(symbols) for state in states})
 
 
-def expected_counts(
-    model: HMM, *sequences: Iterable[Any]
-) -> tuple[dict[str, Any], float]:
+def expected_counts(model: HMM, *sequences: Observations) -> tuple[Counts, float]:
     """Return how often each cell of the model was used, and the log-likelihood.
 
     The path is unknown, so count along every path, weighted by its share of
@@ -623,55 +621,49 @@ def expected_counts(
     15
     """
     arrivals = _arrivals(model)
-    moves = _zeros({None: model.start, **model.transition})
-    faces = _zeros(model.emission)
+    rows = {_BEGIN: model.start, **model.transition}
+    moves = {previous: dict.fromkeys(row, 0.0) for previous, row in rows.items()}
+    faces = {state: dict.fromkeys(die, 0.0) for state, die in model.emission.items()}
     total_log_p = 0.0
-    for number, seen in enumerate(_listed(sequences)):
-        try:
-            emissions, forwards, backwards = _both_ways(model, arrivals, seen)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"sequence {number}: {error}") from None
-        log_p = _log_total(forwards[-1])
+    for number, sequence in enumerate(sequences):
+        seen = list(_checked_observations(model, sequence, f"sequence {number}: "))
+        forwards = _checked_forward(model, seen, f"sequence {number}: ")
+        befores = [{_BEGIN: 0.0}, *forwards]  # each move leaves from the column before
+        log_p = _log_total(befores[-1])
         total_log_p += log_p
-        for position, emitters in enumerate(emissions):
-            # With its silent column in front, forwards stands one position behind.
-            before, after = forwards[position], backwards[position]
-            for state, log_emission in emitters.items():
-                onward = log_emission + after.get(state, -inf)
+        steps = zip(seen, befores, _emissions(model, seen), backward(model, seen))
+        for observation, before, emissions, after in steps:
+            for state, log_emission in emissions.items():
+                onward = log_emission + after[state]
                 total = 0.0
                 for previous, log_transition in arrivals[state]:
                     if previous in before:
                         share = exp(before[previous] + log_transition + onward - log_p)
                         moves[previous][state] += share
                         total += share
-                if _is_symbol(seen[position]):
-                    faces[state][seen[position]] += total
-    start = moves.pop(None)
+                if observation is not None and not isinstance(observation, dict):
+                    faces[state][observation] += total
+    start = moves.pop(_BEGIN)
     return {"start": start, "transition": moves, "emission": faces}, total_log_p
-
-
-def _zeros(table: Mapping[State, Die]) -> dict[State, dict[Any, float]]:
-    return {state: dict.fromkeys(row, 0.0) for state, row in table.items()}
-
-
-def _is_symbol(observation: Any) -> bool:
-    return observation is not None and _hashable(observation)
 
 
 def baum_welch(
     model: HMM,
-    *sequences: Iterable[Any],
+    *sequences: Observations,
     tolerance: float = 1e-6,
     fixed: Iterable[str] = (),
-    pseudocount: float | Fraction = 0,
+    pseudocount: Number = 0,
 ) -> Iterator[tuple[HMM, float]]:
     """Yield (model, its log-likelihood): the given model, then one pair per update.
 
     Count, divide, repeat: `estimate`, with expected counts in place of known ones.
-    The new model fits those counts at least as well as the old, so the likelihood
-    climbs, to a local best. `fixed` names tables to hold. The pseudocount goes on
-    each cell that is not zero, and trades some likelihood for keeping it possible.
-    An update costs three passes.
+    Zeros stay zero, a row with no data stays as it was, and `fixed` names tables to
+    hold. The likelihood climbs to a local best, though it can fall on the first update
+    of `as_typed` rows, or with a pseudocount, which goes on each cell that is not zero.
+
+    Training ends on two changes in a row under `tolerance`, the second no larger,
+    since a climb may begin slowly. It is then refused, as stalled, if two dice began
+    and ended the same, or all within 3%. An update costs three passes.
 
     >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")  # last pair
     >>> round(trained.emission["L"]["6"], 2)
@@ -679,54 +671,57 @@ def baum_welch(
     """
     tolerance = _checked_number(tolerance, "tolerance")
     pseudocount = _checked_number(pseudocount, "pseudocount")
-    held, data = _checked_fixed(model, fixed), _listed(sequences)
-    _check_some_data(any(data))
-    guess, history = model, []
+    held = _checked_fixed(model, fixed)
+    data = [list(_ordered(each, f"sequence {n}")) for n, each in enumerate(sequences)]
+    if not any(data):
+        raise ValueError("nothing to train on: there are no observations")
+
+    def divided(counts: Mapping[State, Die], old: Mapping[State, Die]) -> Counts:
+        return {key: _divided(counts[key], old[key], pseudocount) for key in old}
+
+    guess, last_log_p, last_change = model, -inf, inf
     while True:
         counts, log_p = expected_counts(model, *data)
         yield model, log_p
-        history.append(log_p)
-        if _has_settled(history, tolerance):
+        change = abs(log_p - last_log_p)
+        if change <= last_change < tolerance:
             break
-        tables = _divided(counts, vars(model), pseudocount)
+        last_log_p, last_change = log_p, change
+        tables: Counts = {
+            "start": _divided(counts["start"], model.start, pseudocount),
+            "transition": divided(counts["transition"], model.transition),
+            "emission": divided(counts["emission"], model.emission),
+        }
         model = replace(model, **(tables | held))
     if "emission" not in held:
-        _check_not_stalled(guess, model, data, pseudocount)
-
-
-def _has_settled(history: list[float], tolerance: float) -> bool:
-    """Ask for two small changes that are not growing: a climb may begin slowly."""
-    if len(history) < 3:
-        return False
-    oldest, older, newest = history[-3:]
-    return abs(newest - older) <= abs(older - oldest) < tolerance
+        _check_not_stalled(guess, model, counts, data)
 
 
 # Tables by hand -----------------------------------------------------------------------
 
 
 def trellis(
-    model: HMM, observations: Iterable[Any], combine: Any = max
-) -> list[dict[State, float | Fraction]]:
+    model: HMM, observations: Observations, combine: Combine = max
+) -> list[dict[State, Number]]:
     """Return a column of plain products per position. Fractions stay exact.
 
-    This is the same loop without logs, as one fills it in by hand:
+    This is the same loop without logs, as one fills it in by hand, in one pass. `max`
+    gives the Viterbi table and `sum` the forward table:
 
         new_score[state] = emission * combine over previous of
                            (score[previous] * transition)
-
-    `max` gives the Viterbi table and `sum` the forward table. Costs one pass.
 
     >>> print(sum(trellis(urns(), "RBR", sum)[-1].values()))
     64001/518400
     """
     arrivals = _arrivals(model, logs=False)
+    seen = _checked_observations(model, observations)
     zero: Any = 0 * sum(model.start.values())  # in the model's own number type
-    score: Column = {None: 1}
+    score: Column = {_BEGIN: 1}
     table: list[Any] = []
-    for position, emitters in enumerate(_emissions(model, observations, logs=False)):
+    for position, emissions in enumerate(_emissions(model, seen, logs=False)):
         new_score = {}
-        for state, emission in emitters.items():
+        for state, emission in emissions.items():
             candidates = []
             for previous, transition in arrivals[state]:
                 if previous in score:
@@ -742,8 +737,8 @@ def trellis(
 
 def format_trellis(
     model: HMM,
-    observations: Iterable[Any],
-    combine: Any = max,
+    observations: Observations,
+    combine: Combine = max,
     *,
     digits: int | None = None,
 ) -> str:
@@ -758,7 +753,7 @@ def format_trellis(
     2  1/9    1/15 (1) *  1/100 (1)
     3  1/4    1/32 (3)    3/200 (2)
     """
-    seen = list(_ordered(observations))
+    seen = list(_checked_observations(model, observations))
     table = trellis(model, seen, combine)
     texts = [
         {state: _as_text(p, digits) for state, p in column.items()} for column in table
@@ -775,27 +770,21 @@ def format_trellis(
     return format_table(texts, seen)
 
 
-def _winners(score: dict[State, Any], ways: list[tuple[State, float]]) -> str:
+def _winners(score: Mapping[State, Number], ways: list[tuple[State, float]]) -> str:
     """Name each previous state that ties for best, allowing floats their rounding."""
     candidates = {previous: score.get(previous, 0) * p for previous, p in ways}
     best = max(candidates.values())
-    return ",".join(
-        str(previous)
-        for previous, p in candidates.items()
-        if p == best or (isinstance(p, float) and isclose(p, best))
-    )
+    margin = 1e-9 * best if isinstance(best, float) else 0
+    return ",".join(str(state) for state, p in candidates.items() if best - p <= margin)
 
 
 def format_table(
-    table: Iterable[Mapping[State, Any]],
-    observations: Iterable[Any],
-    *,
-    digits: int | None = None,
+    table: Iterable[Cells], observations: Observations, *, digits: int | None = None
 ) -> str:
     """Return a list of columns as text, each column under its observation.
 
-    Floats show four significant digits and Fractions stay exact, unless `digits`
-    is given. An entry left out of a column shows as 0.
+    Numbers are rounded as by hand, half up, to `digits` significant digits. Without
+    it, floats show four and Fractions stay exact. An entry left out shows as 0.
 
     >>> print(format_table(posterior(urns(), "RBR"), "RBR", digits=2))
        R    B     R
@@ -816,14 +805,17 @@ def format_table(
     return "\n".join(lines)
 
 
-def _as_text(cell: Any, digits: int | None) -> str:
-    if digits is None:
-        return str(cell) if isinstance(cell, (str, int, Fraction)) else f"{cell:.4g}"
-    _check_count(digits, "digits", least=1)
-    if isinstance(cell, Fraction) and not float_info.min <= cell <= float_info.max:
-        # A float would round it to 0 or overflow, but a Decimal has the range.
-        return f"{Decimal(cell.numerator) / cell.denominator:.{digits}g}"
-    return f"{float(cell):.{digits}g}"
+def _as_text(cell: Number | str, digits: int | None) -> str:
+    if isinstance(cell, str) or (isinstance(cell, (int, Fraction)) and digits is None):
+        return str(cell)
+    digits = 4 if digits is None else _checked_count(digits, "digits", least=1)
+    by_hand = Context(prec=digits, rounding=ROUND_HALF_UP)
+    if isinstance(cell, Fraction):
+        rounded = by_hand.divide(cell.numerator, cell.denominator)
+    else:  # drop a float's noise first, or 0.35 * 0.5 would round down
+        rounded = by_hand.create_decimal(f"{cell:.{max(digits, 12)}g}")
+    text = f"{float(rounded):.{digits}g}"
+    return text if Decimal(text) == rounded else f"{rounded:g}"  # beyond a float
 
 
 # Checks -------------------------------------------------------------------------------
@@ -832,70 +824,167 @@ def _as_text(cell: Any, digits: int | None) -> str:
 
 def _copy_and_check(model: HMM) -> None:
     """Swap a new model's tables for checked copies."""
-    start = _checked_die(model.start, "start", model.as_typed)
-    object.__setattr__(model, "start", start)  # the only way to write a frozen field
-    for name in ("transition", "emission"):
-        table = _checked_dict(getattr(model, name), name)
+    start = _checked_row(model.start, "start")
+    transition = _checked_dict(model.transition, "transition")
+    emission = _checked_dict(model.emission, "emission")
+    rows = [("start", start)]
+    for label, table in [("transition", transition), ("emission", emission)]:
         for state, row in table.items():
-            table[state] = _checked_die(row, f"{name}[{state!r}]", model.as_typed)
+            name = f"{label}[{state!r}]"
+            table[state] = _checked_row(row, name)
+            rows.append((name, table[state]))
             if state is None or None in row:
-                raise ValueError(f"{name}[{state!r}]: None is no state or symbol")
-        object.__setattr__(model, name, table)
-
-    for state in chain(model.start, model.emission, *model.transition.values()):
-        if state not in model.transition:
+                raise ValueError(f"{name}: None is no state or symbol")
+            _checked_names([state, *row], name)
+    for state in chain(start, *transition.values(), emission, transition):
+        if state not in transition:
             raise ValueError(f"transition has no row for state {state!r}")
-    for state in model.transition:
-        if model.emission and state not in model.emission:
+        if emission and state not in emission:
             raise ValueError(f"emission has no row for state {state!r}")
+    if not model.as_typed:
+        _check_not_transposed(transition)
+        advice = ". as_typed=True takes partial tables, for all but sampling"
+        for name, row in rows:
+            row.update(_scaled(row, name, advice))
+    vars(model).update(start=start, transition=transition, emission=emission)  # frozen
 
 
-def _checked_dict(table: object, name: str) -> dict[Any, Any]:
+def _checked_dict(table: object, name: str) -> dict[State, Any]:
     if not isinstance(table, Mapping):
         raise TypeError(f"{name} must be a dict, not {table!r:.60}")
     return dict(table)
 
 
-def _checked_die(row: object, name: str, as_typed: bool = False) -> Die:
-    """Return a copy of the row, scaled if only rounding keeps its sum from 1."""
-    cells = _checked_dict(row, name).items()
-    die = {key: _checked_number(p, f"{name}[{key!r}]") for key, p in cells}
-    total = sum(die.values())
-    if as_typed or abs(total - 1) <= 1e-9:  # scaling would not remove float noise
-        return die
-    rounding = min(0.005 * len(die), 0.02)  # two decimals lose up to 0.005 an entry
-    if abs(total - 1) > rounding + 1e-9:
+def _checked_row(row: object, name: str) -> dict[State, Any]:
+    copy = _checked_dict(row, name)
+    for key, p in copy.items():
+        if not (type(p) is float and 0 <= p < inf):  # most entries need no closer look
+            copy[key] = _checked_number(p, f"{name}[{key!r}]")
+    return copy
+
+
+def _checked_number(p: Any, name: str) -> Any:
+    """Return p as an int, float or Fraction, provided it is finite and 0 or more."""
+    if type(p) in (int, float, Fraction):
+        number = p
+    elif isinstance(p, (Real, Decimal)):  # Real takes in NumPy's floats and ints
+        number = int(p) if isinstance(p, Integral) else float(p)
+    else:
+        raise TypeError(f"{name} is {p!r:.60}, not a number")
+    if not 0 <= number <= float_info.max:  # NaN fails this too
+        raise ValueError(f"{name} is {p}, but must be finite and 0 or more")
+    if number < float_info.min and p != float(p):  # log would misread it
+        raise ValueError(f"{name} is too small for a float to hold")
+    return number
+
+
+def _scaled(row: Column, name: str, advice: str = "") -> Column:
+    """Return the row with a sum of 1, provided that only rounding kept it from that."""
+    total = sum(row.values())
+    if abs(total - 1) <= 1e-9:  # scaling would not remove float noise
+        return row
+    typed = [Fraction(f"{float(p):.7g}") for p in row.values()]  # without float noise
+    gap, above_zero = abs(sum(typed, Fraction(-1))), [p for p in typed if p > 0]
+    decimals = (n for n in (2, 3, 4, 5) if all(round(p, n) == p for p in typed))
+    entries = len(typed if total < 1 else above_zero)  # a zero was never rounded up
+    rounded = gap < entries * Fraction(1, 10 ** min(decimals, default=6)) / 2
+    slight = len(above_zero) > 1 and gap < min(above_zero) / 25
+    if gap > Fraction("0.02") or not (rounded or slight):
+        ways = f"look for a typo or a missing entry, or divide by the total{advice}"
+        raise ValueError(f"{name} sums to {float(total):.10g}, not 1: {ways}")
+    return {outcome: p / total for outcome, p in row.items()}
+
+
+def _check_not_transposed(table: Mapping[State, Column]) -> None:
+    """Refuse columns that come a hundred times closer to summing to 1 than the rows."""
+    gap = max((abs(sum(row.values()) - 1) for row in table.values()), default=0)
+    columns = (sum(row.get(state, 0) for row in table.values()) for state in table)
+    if gap > 1e-9 and all(abs(total - 1) < gap / 100 for total in columns):
         raise ValueError(
-            f"{name} sums to {float(total):g}, not 1. If that is on purpose, "
-            "HMM(..., as_typed=True) takes rows as they stand, for all but sampling"
+            "transition is transposed: its columns sum to 1, and its rows do not. "
+            'Give transition[previous][state]; from pandas, use to_dict("index")'
         )
-    return {outcome: p / total for outcome, p in die.items()}
 
 
-def _check_count(count: Any, name: str, least: int = 0) -> None:
+def _checked_observations(
+    model: HMM, observations: Observations, sequence: str = ""
+) -> Iterator[Symbol]:
+    """Yield each symbol, None or evidence. In training, `sequence` says which it is."""
+    dice, known = model.emission.values(), {None}
+    for position, each in enumerate(_ordered(observations, f"{sequence}observations")):
+        try:
+            listed = each in known or any(each in die for die in dice)
+        except TypeError:  # it cannot be a key
+            listed = False
+        if listed:
+            known.add(each)
+            yield each
+        elif isinstance(each, Mapping):
+            where = f"{sequence}at position {position}, "
+            for state in each:
+                _check_state(model, state, where)
+            yield _checked_row(each, f"{where}evidence")
+        else:
+            some = list(dict.fromkeys(chain(*dice)))[:8]
+            hint = f"known ones include {some}" if some else "emission is empty"
+            star = ". For a list of sequences, write *sequences" if sequence else ""
+            error = ValueError if _hashable(each) else TypeError
+            raise error(
+                f"{sequence}unknown symbol {each!r:.60} at position {position}; "
+                f"{hint}. None marks a missing one{star}"
+            )
+
+
+def _ordered(items: Any, name: str = "observations") -> Any:
+    if isinstance(items, (Set, Mapping)) or getattr(items, "ndim", 1) > 1:
+        kind = f"{type(items).__name__}; for an array of one column, pass its ravel()"
+        raise TypeError(f"{name} must be a flat, ordered sequence, not this {kind}")
+    return items.tolist() if hasattr(items, "tolist") else items
+
+
+def _hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _checked_forward(model: HMM, seen: list[Symbol], where: str = "") -> list[Column]:
+    table = list(_forward(model, seen))
+    if {} in table:
+        at = table.index({})
+        raise ValueError(f"{where}no path can produce {seen[at]!r} at position {at}")
+    return table
+
+
+def _checked_count(count: object, name: str, least: int = 0) -> int:
     if not isinstance(count, Integral):
         raise TypeError(f"{name} must be an int, not {count!r:.60}")
     if int(count) < least:
         raise ValueError(f"{name} must be {least} or more, not {count}")
+    return int(count)
 
 
 def _check_state(model: HMM, state: State, where: str = "") -> None:
     if not _hashable(state) or state not in model.transition:
-        raise _unknown(f"state {state!r}{where}", model.transition)
+        known = f"known ones include {list(model.transition)[:8]}"
+        raise ValueError(f"{where}unknown state {state!r}; {known}")
 
 
-def _check_lengths(items: list[Any], seen: list[Any], name: str) -> None:
+def _check_lengths(items: Sized, seen: Sized, name: str) -> None:
     if len(items) != len(seen):
         raise ValueError(f"{len(items)} {name} but {len(seen)} observations")
 
 
-def _check_rng(rng: object) -> None:
+def _checked_rng(rng: random.Random | None) -> Callable[[], float]:
     if rng is not None and not hasattr(rng, "random"):
         raise TypeError(f"rng must be a random.Random(seed), not {rng!r}")
+    return (rng or random).random
 
 
 def _check_can_sample(model: HMM, length: int, first: State) -> None:
-    _check_count(length, "length")
+    _checked_count(length, "length")
     if first is not None:
         _check_state(model, first)
     if not model.emission:
@@ -904,7 +993,7 @@ def _check_can_sample(model: HMM, length: int, first: State) -> None:
         replace(model, as_typed=False)  # names any row that is too partial to roll
 
 
-def _check_in_range(products: list[Any], state: State, position: int) -> None:
+def _check_in_range(products: list[float], state: State, position: int) -> None:
     for p in products:
         if isinstance(p, float) and not float_info.min <= p < inf:
             fault = "overflows" if p == inf else "underflows"
@@ -912,7 +1001,7 @@ def _check_in_range(products: list[Any], state: State, position: int) -> None:
             raise ValueError(f"{where}: use viterbi or forward, which work in logs")
 
 
-def _checked_run(run: Any, name: str) -> Iterator[tuple[State, Any]]:
+def _checked_run(run: object, name: str) -> Iterator[tuple[State, Symbol]]:
     """Yield the (state, symbol) pairs of one run given to `estimate`."""
     if not isinstance(run, tuple) or len(run) != 2:
         raise TypeError(
@@ -922,40 +1011,26 @@ def _checked_run(run: Any, name: str) -> Iterator[tuple[State, Any]]:
     path, seen = (list(_ordered(half, f"each half of {name}")) for half in run)
     _check_lengths(path, seen, f"states in {name}")
     for position, (state, symbol) in enumerate(zip(path, seen)):
-        where = f"{name}, position {position}"
-        _check_name(state, where)
-        if symbol is not None:
-            _check_name(symbol, where)
+        names = [state] if symbol is None else [state, symbol]
+        _checked_names(names, f"{name}, position {position}")
         yield state, symbol
 
 
-def _declared(names: Iterable[Any], where: str) -> list[Any]:
-    listed = list(names)
+def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
+    """Return the names, once each. NaN is refused: it would be a new key every time."""
+    listed = list(names.tolist() if hasattr(names, "tolist") else names)
+    if isinstance(names, (set, frozenset)):  # its order may change from run to run
+        listed.sort(key=repr)
     for name in listed:
-        _check_name(name, where)
-    return listed
+        if name is None or not _hashable(name):
+            raise TypeError(f"{where}: {name!r:.60} is not one state or symbol")
+        for part in name if isinstance(name, tuple) else [name]:
+            if str(part == part) != "True":  # NaN says False, and pandas' NA says NA
+                raise ValueError(f"{where}: found {name}; None marks a missing symbol")
+    return dict.fromkeys(listed)
 
 
-def _check_name(name: Any, where: str) -> None:
-    """Refuse what cannot be a key, and NaN, which would be a new key every time."""
-    if name is None or not _hashable(name):
-        raise TypeError(f"{where}: {name!r:.60} is not one state or symbol")
-    for part in name if isinstance(name, tuple) else [name]:
-        if str(part == part) != "True":  # NaN says False, and pandas' NA says NA
-            raise ValueError(f"{where}: found {name!r}; None marks a missing symbol")
-
-
-def _check_some_data(data: object) -> None:
-    if not data:
-        raise ValueError("nothing to train on: there are no observations")
-
-
-def _listed(sequences: Iterable[Iterable[Any]]) -> list[list[Any]]:
-    numbered = enumerate(sequences)
-    return [list(_ordered(each, f"sequence {number}")) for number, each in numbered]
-
-
-def _checked_fixed(model: HMM, fixed: Iterable[str]) -> dict[str, Any]:
+def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Counts:
     """Return the tables that `fixed` names."""
     held = {}
     for name in [fixed] if isinstance(fixed, str) else fixed:
@@ -966,24 +1041,32 @@ def _checked_fixed(model: HMM, fixed: Iterable[str]) -> dict[str, Any]:
 
 
 def _check_not_stalled(
-    guess: HMM, trained: HMM, data: list[list[Any]], pseudocount: float | Fraction
+    guess: HMM, trained: HMM, counts: Counts, data: list[list[Symbol]]
 ) -> None:
-    """Refuse dice that end alike, where there were states and symbols to tell apart."""
-    symbols = {each for seen in data for each in seen if _is_symbol(each)}
-    if len(guess.transition) == 1 or len(symbols) <= 1:
-        return
-    if pseudocount > 0 and not _emit_alike(guess, symbols):
-        return  # on little data, a pseudocount rightly draws different dice together
-    if _emit_alike(trained, symbols):
-        raise ValueError(
-            "training has stalled with all states emitting alike: start from emission "
-            "rows that differ more, or from other transitions, or lower the tolerance"
-        )
+    """Refuse states that were alike in the guess, and that nothing has told apart."""
+    evidence = [each for each in chain(*data) if isinstance(each, Mapping)]
+    symbols = set(filter(_hashable, chain(*data)))
+    learners = [  # the states that were visited, and had a choice of symbols
+        state
+        for state, die in guess.emission.items()
+        if sum(counts["emission"][state].values()) > 1e-6
+        and sum(die.get(symbol, 0) > 0 for symbol in symbols) > 1
+    ]
 
+    def alike(a: State, b: State, margin: float) -> bool:
+        return all(
+            isclose(dice[a].get(symbol, 0), dice[b].get(symbol, 0), rel_tol=margin)
+            for dice in (guess.emission, trained.emission)
+            for symbol in symbols
+        ) and all(each.get(a, 0) == each.get(b, 0) for each in evidence)
 
-def _emit_alike(model: HMM, symbols: set[Any]) -> bool:
-    chances = ([die.get(s, 0) for die in model.emission.values()] for s in symbols)
-    return all(isclose(min(each), max(each), rel_tol=0.03) for each in chances)
+    all_alike = all(alike(a, b, 0.03) for a, b in combinations(learners, 2))
+    for a, b in combinations(learners, 2):
+        if all_alike or alike(a, b, 1e-9):
+            raise ValueError(
+                f"training has stalled: {a!r} and {b!r} emitted alike in the guess, "
+                "and still do. Start from dice that differ, such as a random_model's"
+            )
 
 
 # The demo -----------------------------------------------------------------------------

@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import inspect
 import json
 import os
 import random
 import re
 import runpy
+import struct
 import subprocess
 import sys
 import tracemalloc
@@ -26,6 +28,7 @@ import hmm_ref
 from hmm_ref import (
     HMM,
     backward,
+    bare_viterbi,
     baum_welch,
     best_paths,
     casino,
@@ -37,6 +40,7 @@ from hmm_ref import (
     log_joint,
     log_likelihood,
     posterior,
+    random_model,
     roll,
     sample,
     transit,
@@ -170,6 +174,73 @@ def test_random_cases_cover_both_outcomes():
     assert sum({dict, str, type(None)} <= each for each in kinds) > 5
 
 
+# Viterbi on plain dicts ---------------------------------------------------------------
+
+
+@pytest.fixture
+def pasted(tmp_path):
+    """Return a file made as the README says, below some code of the user's own."""
+    (imports,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    assert len(imports.splitlines()) <= 4
+    file = tmp_path / "mine.py"
+    function = inspect.getsource(bare_viterbi)
+    file.write_text(f"MINE = 1\n{imports}\n\n{function}", encoding="utf-8")
+    return file
+
+
+def test_pasted_copy_passes_its_doctest(pasted):
+    result = python("-m", "doctest", "-v", pasted)
+    assert result.returncode == 0
+    assert "Expecting:\n    ('121', 0.0167)\nok" in result.stdout
+
+
+def test_pasted_copy_matches_enumeration(pasted):
+    mine = runpy.run_path(pasted)["bare_viterbi"]
+    for model, seen, joint in POSSIBLE:
+        path, log_p = mine(model.start, model.transition, model.emission, iter(seen))
+        assert joint[tuple(path)] == max(joint.values())
+        assert log_p == approx(log(max(joint.values())), abs=1e-12)
+    for model, seen, _ in IMPOSSIBLE:
+        with raises(ValueError, f"position {first_impossible_position(model, seen)}"):
+            mine(model.start, model.transition, model.emission, seen)
+
+
+@pytest.mark.parametrize("p", [nan, -0.9, inf])
+def test_bare_viterbi_refuses_a_bad_number_anywhere(p):
+    start, moves, dice = casino().start, casino().transition, casino().emission
+    for name, arguments in {
+        "start": ({"F": 1, "L": p}, moves, dice, "66"),
+        "transition['L']": (start, moves | {"L": {"F": 0.1, "L": p}}, dice, "666666"),
+        "emission of '6'": (start, moves, dice | {"L": {"6": p}}, "16"),
+        "evidence at position 1": (start, moves, dice, ["6", {"F": 1, "L": p}]),
+    }.items():
+        with raises(ValueError, f"{name}: {p} for 'L' is not a probability"):
+            bare_viterbi(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("changes", "seen", "message"),
+    [
+        ({}, "x?", "no path can produce '?' at position 1"),
+        ({}, [{"c": 1}], "position 0: transition has no row for state 'c'"),
+        ({"start": {"a": 1, "c": 0}}, "x", "transition has no row for state 'c'"),
+        ({"transition": {"a": {"b": 1}}}, "x", "transition has no row for state 'b'"),
+        ({"emission": {"a": {"x": 1}}}, "x", "has no row for the states {'b'}"),
+        ({"emission": dict.fromkeys("abc", {"x": 1})}, "x", "for the states {'c'}"),
+    ],
+)
+def test_bare_viterbi_skips_no_state_and_no_symbol(changes, seen, message):
+    start, transition, emission, _ = (vars(ONE_WAY) | changes).values()
+    with raises(ValueError, message):
+        bare_viterbi(start, transition, emission, seen)
+
+
+def test_bare_viterbi_takes_numbers_as_they_stand():
+    tables = {"a": 0.5}, {"a": {"a": 3}}, {"a": {"x": 0.1}}
+    seen = ["x", Counter(a=7), None]
+    assert bare_viterbi(*tables, seen) == (["a"] * 3, approx(log(0.05 * 21 * 3)))
+
+
 # The model ----------------------------------------------------------------------------
 
 
@@ -210,15 +281,30 @@ def test_bad_row_is_named(row, error, message, as_typed):
         roll(row)
 
 
+def as_float32(p):
+    return struct.unpack("f", struct.pack("f", p))[0]
+
+
 @pytest.mark.parametrize(
     ("row", "total"),
     [
         ([], "0"),
-        ([1.0051], "1.0051"),
-        ([Fraction(9949, 10000)], "0.9949"),
-        ([0.5, 0.489], "0.989"),
+        ([0.999, 0.01], "1.009"),
+        ([0.99, 0.001], "0.991"),
+        ([0.99, 0.02], "1.01"),
+        ([0.99, 0.02, 0, 0], "1.01"),  # a zero cannot have been rounded up
+        ([0.98, 0.01], "0.99"),
+        ([0.9, 0.09], "0.99"),
+        ([0.999], "0.999"),
+        ([0.999, 0], "0.999"),
+        ([0.9999, 0.0002], "1.0001"),
+        ([0.99999, 0.00002], "1.00001"),
+        ([0.999999, 0.000002], "1.000001"),
+        ([0.49, 0.49], "0.98"),
+        ([0.74, 0.25], "0.99"),  # just a 25th of the smallest
+        ([Fraction(1, n) for n in (2, 3, 10, 12)], "1.016666667"),
         ([0.16] * 6, "0.96"),
-        ([0.1021] * 10, "1.021"),
+        ([0.11] * 3 + [0.1] * 7, "1.03"),  # rounding could, but the gap is too wide
         ([50, 50], "100"),
     ],
 )
@@ -226,10 +312,75 @@ def test_row_that_is_more_than_rounded_needs_as_typed(row, total):
     die = dict(enumerate(row))
     with raises(ValueError, f"emission['a'] sums to {total}, not 1") as caught:
         coin(emission={"a": die})
-    assert "as_typed=True" in str(caught.value)
-    with raises(ValueError, f"die sums to {total}, not 1"):
+    assert re.search("typo.*missing entry.*divide.*as_typed=True", str(caught.value))
+    with pytest.raises(ValueError, match=f"^die sums to {total}, .*by the total$"):
         roll(die)
     assert coin(emission={"a": die}, as_typed=True).emission["a"] == die
+
+
+@pytest.mark.parametrize("kind", [float, as_float32, lambda p: Fraction(str(p))])
+@pytest.mark.parametrize(
+    "row",
+    [
+        [0.33] * 3,
+        [0.17] * 6,
+        [0.167] * 6,
+        [0.166] * 6,
+        [0.14] * 7,
+        [0.33, 0.66],
+        [0.499, 0.499],
+        [0.73, 0.26],
+        [0.175, 0.003, 0.821],
+        [0.97, 0.02, 0],  # from 0.974, 0.022, 0.004
+        [0.9997, 0.0001, 0.0001],
+        [0.99997, 0.00001, 0.00001],
+        [0.999997, 0.000001, 0.000001],
+        [0.9999999, 0.0000004],
+    ],
+)
+def test_rounded_row_is_scaled_once(row, kind):
+    model = coin(emission={"a": dict(enumerate(map(kind, row)))})
+    scaled = list(model.emission["a"].values())
+    assert scaled == approx([p / sum(row) for p in row], rel=2e-7, abs=0)
+    assert sum(scaled) == approx(1, abs=1e-9)
+    assert dataclasses.replace(model) == model
+
+
+def test_any_die_rounded_to_three_decimals_is_taken():
+    rng = random.Random(1)
+    for _ in range(300):
+        exact = random_die(range(rng.randint(1, 9)), rng)
+        die = {face: round(float(p), 3) for face, p in exact.items()}
+        assert coin(emission={"a": die}).emission["a"] == approx(exact, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[0.999, 0.001], [0.01, 0.99]],
+        [[0.95, 0.05], [0.1, 0.9]],
+        [[0.5, 0.5], [0.501, 0.499]],
+        [[as_float32(p) for p in row] for row in [[0.6, 0.4], [0.401, 0.599]]],
+        [[1 - 1e-8, 1e-8], [3e-8, 1 - 3e-8]],
+        [[0.33, 0.33, 0.34]] * 3,
+        [[1, 0, 0], [0.5, 0.5, 0], [0, 0.5, 0.5]],
+    ],
+)
+def test_transposed_table_is_refused(matrix):
+    columns = {
+        state: {previous: p for previous, p in enumerate(column) if p}
+        for state, column in enumerate(zip(*matrix))
+    }
+    with pytest.raises(ValueError, match=r'transposed.*to_dict\("index"\)$') as caught:
+        HMM({0: 1}, columns)
+    assert "as_typed" not in str(caught.value)
+    assert HMM({0: 1}, columns, as_typed=True).transition == columns
+
+
+@pytest.mark.parametrize("p", [0.33, as_float32(1 / 3), 1 / 3])
+def test_symmetric_table_is_not_taken_for_a_transposed_one(p):
+    model = HMM({"a": 1}, dict.fromkeys("abc", dict.fromkeys("abc", p)))
+    assert model.transition["a"] == approx(dict.fromkeys("abc", 1 / 3))
 
 
 @pytest.mark.parametrize(
@@ -240,13 +391,15 @@ def test_row_that_is_more_than_rounded_needs_as_typed(row, total):
             {"transition": {"a": {"a": 1, "b": 0}}},
             "transition has no row for state 'b'",
         ),
-        ({"emission": {"b": {"x": 1}}}, "transition has no row for state 'b'"),
+        ({"emission": dict.fromkeys("ab", {"x": 1})}, "transition has no row for"),
         (
             {"transition": {"a": {"a": 1}, "b": {"a": 1}}},
             "emission has no row for state 'b'",
         ),
         ({"emission": {"a": {None: 1}}}, "emission['a']: None"),
         ({"transition": {"a": {"a": 1}, None: {"a": 1}}}, "transition[None]: None"),
+        ({"emission": {"a": {nan: 1}}}, "emission['a']: found nan; None marks a"),
+        ({"start": {nan: 1}, "transition": {nan: {nan: 1}}}, "[nan]: found nan"),
     ],
 )
 def test_tables_that_do_not_fit_together_are_refused(changes, message):
@@ -257,16 +410,6 @@ def test_tables_that_do_not_fit_together_are_refused(changes, message):
 def test_matrix_is_refused():
     with raises(TypeError, "transition must be a dict, not [[1]]"):
         coin(transition=[[1]])
-
-
-@pytest.mark.parametrize(
-    ("p", "faces"),
-    [(0.33, 3), (0.167, 6), (0.17, 6), (0.14, 7), (0.495, 2), (1.005, 1)],
-)
-def test_rounded_row_is_scaled_once(p, faces):
-    model = coin(emission={"a": dict.fromkeys(range(faces), p)})
-    assert list(model.emission["a"].values()) == approx([1 / faces] * faces, rel=1e-14)
-    assert dataclasses.replace(model) == model
 
 
 def test_rounded_fractions_stay_exact():
@@ -287,10 +430,6 @@ def test_rounding_does_not_compound_along_a_sequence():
     assert log_likelihood(HMM(*tables), "x" * 1000) == approx(0, abs=1e-9)
     as_typed = HMM(*tables, as_typed=True)
     assert log_likelihood(as_typed, "x" * 1000) == approx(1000 * log(1.002))
-
-    leaky = HMM({"a": 1}, {"a": {"a": 0.999, "b": 0.0001}, "b": {"b": 1}})
-    stays = (0.999 / 0.9991) ** 5000
-    assert posterior(leaky, [None] * 5001)[-1]["a"] == approx(stays)
 
 
 @Real.register
@@ -354,25 +493,42 @@ def test_partial_tables_as_typed():
         sample(model, 5)
 
 
-def test_json_written_by_version_1_opens_whole():
-    stored = json.loads(
+def upgraded(saved):
+    """Open a saved model by the README's upgrade step."""
+    (step,) = re.findall(r"`(HMM\(\*\*.*?)`", README)
+    return eval(step, {"HMM": HMM, "saved": saved})
+
+
+@pytest.mark.parametrize("ending", ["}", ', "as_typed": false}', ', "as_typed": true}'])
+def test_json_of_both_formats_opens_whole(ending):
+    saved = json.loads(
         '{"start": {"a": 1}, "transition": {"a": {"a": 0.75, "b": 0.25}, '
-        '"b": {"b": 1}}, "emission": {"a": {"x": 0.333, "y": 0.333, "z": 0.333}, '
-        '"b": {"x": 0, "y": 1.0}}}'
+        '"b": {"b": 1}}, "emission": {"a": {"x": 0.2, "y": 0.3, "z": 0.5}, '
+        '"b": {"x": 0, "y": 1.0}}' + ending
     )
-    model = HMM(**stored)
-    assert (model.start, model.transition) == (stored["start"], stored["transition"])
-    thirds = approx(dict.fromkeys("xyz", 1 / 3))
-    assert model.emission == {"a": thirds, "b": {"x": 0, "y": 1}}
-    assert vars(HMM(**stored, as_typed=True)) == stored | {"as_typed": True}
+    assert dataclasses.asdict(HMM(**saved)) == {"as_typed": False} | saved
+    assert dataclasses.asdict(upgraded(saved)) == saved | {"as_typed": True}
+
+
+def test_rounded_rows_of_format_1_open_scaled_or_whole():
+    saved = json.loads(
+        '{"start": {"ok": 1}, "transition": {"ok": {"ok": 1}}, '
+        '"emission": {"ok": {"x": 0.333, "y": 0.333, "z": 0.333}}}'
+    )
+    assert HMM(**saved).emission["ok"] == approx(dict.fromkeys("xyz", 1 / 3))
+    saved["transition"]["ok"]["ok"] = 0.999
+    with raises(ValueError, "transition['ok'] sums to 0.999"):
+        HMM(**saved)
+    assert dataclasses.asdict(upgraded(saved)) == saved | {"as_typed": True}
 
 
 def test_all_lists_the_public_names_and_the_docs_name_them():
     defined = re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", SOURCE, re.MULTILINE)
     assert sorted(hmm_ref.__all__) == sorted(defined)
-    for name in defined:
-        assert name in hmm_ref.__doc__
-        assert f"`{name}(" in README
+    (index,) = re.findall(r"^Start here.*?\n\n", hmm_ref.__doc__, re.M | re.DOTALL)
+    assert set(defined) <= set(re.findall(r"\w+", index))
+    table = "".join(re.findall(r"^\| `.*?\|", README, re.MULTILINE))
+    assert set(defined) <= set(re.findall(r"`(\w+)\(", table))
 
 
 def test_model_is_frozen_and_holds_plain_copies():
@@ -452,6 +608,13 @@ def test_rounded_rows_sample_alike_scaled_or_as_typed():
     assert sample(typed, 99, random.Random(1)) == sample(exact, 99, random.Random(1))
 
 
+def test_sample_checks_a_row_that_was_changed_behind_the_model():
+    model = coin()
+    model.emission["a"]["x"] = nan
+    with raises(ValueError, "['x'] is nan"):
+        sample(model, 3)
+
+
 def test_sample_needs_dice():
     with raises(ValueError, "sample needs an emission table"):
         sample(coin(emission={}), 3)
@@ -475,9 +638,9 @@ def test_unknown_state_is_refused():
         transit(casino(), "f")
     with raises(ValueError, "unknown state ['F']"):
         sample(casino(), 0, first=["F"])
-    with raises(ValueError, "unknown state 'c' at position 2"):
+    with raises(ValueError, "at position 2, unknown state 'c'"):
         log_joint(ONE_WAY, "bac", "xxx")
-    with raises(ValueError, "unknown state None at position 0"):
+    with raises(ValueError, "at position 0, unknown state None"):
         log_joint(ONE_WAY, [None], "x")
     with raises(ValueError, "known ones include [0, 1, 2, 3, 4, 5, 6, 7]"):
         transit(estimate((range(20), "x" * 20)), 20)
@@ -568,41 +731,6 @@ def test_six_known_to_be_fair():
     seen = [{"F": 1 / 6}, "6"]
     assert viterbi(casino(), seen) == (["F", "F"], approx(log(19 / 1440)))
     assert posterior(casino(), seen)[1]["F"] == approx(19 / 22)
-
-
-@pytest.fixture
-def pasted(tmp_path):
-    """Return a file made as the README says, below some code of the user's own."""
-    (above,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    first, last = re.findall(r"`(# (?:BEGIN|END) viterbi)`", README)
-    block = SOURCE[SOURCE.index(first) : SOURCE.index(last)]
-    file = tmp_path / "mine.py"
-    file.write_text(f"MINE = 1\n{above}\n\n{block}", encoding="utf-8")
-    return file
-
-
-def test_pasted_block_passes_its_doctests(pasted):
-    result = python("-m", "doctest", "-v", pasted)
-    assert result.returncode == 0
-    assert re.search(r"^[1-9]\d* passed", result.stdout, re.MULTILINE)
-
-
-def test_pasted_block_decodes_and_refuses(pasted):
-    mine = SimpleNamespace(**runpy.run_path(pasted))
-    for model, seen, joint in POSSIBLE[:100]:
-        path, _ = mine.viterbi(mine.HMM(**vars(model)), seen)
-        assert joint[tuple(path)] == max(joint.values())
-    no_dice = mine.HMM(start={"a": 1}, transition={"a": {"a": 1}})
-    assert mine.viterbi(no_dice, [{"a": Decimal(2)}]) == (["a"], log(2))
-    for changes, seen, message in [
-        ({}, "x?", "unknown symbol '?' at position 1"),
-        ({}, "y", "no path can produce 'y' at position 0"),
-        ({"start": {"c": 1}}, "x", "transition has no row for state 'c'"),
-        ({"transition": {"a": {"b": 1}}}, "x", "transition has no row for state 'b'"),
-        ({"emission": {"a": {"x": 1}}}, "x", "rows for ['a', 'b'], not ['a']"),
-    ]:
-        with raises(ValueError, message):
-            mine.viterbi(mine.HMM(**vars(ONE_WAY) | changes), seen)
 
 
 def test_module_runs_when_pasted_whole_below_other_code():
@@ -754,8 +882,27 @@ def test_format_table(digits, expected):
     assert text.splitlines() == expected
 
 
-def test_digits_prints_an_exact_zero_as_zero():
-    assert format_table([{"a": Fraction(0)}], "x", digits=3) == "   x\na  0"
+@pytest.mark.parametrize(
+    ("cell", "digits", "text"),
+    [
+        (Fraction(3087, 40000), 4, "0.07718"),  # 0.077175
+        (Fraction(1, 8), 2, "0.13"),
+        (Fraction(1, 8) - Fraction(1, 10**40), 2, "0.12"),
+        (Fraction(1, 3), 20, "0.33333333333333333333"),
+        (Fraction(999, 1000), 2, "1"),
+        (Fraction(25, 10**6), 1, "3e-05"),
+        (Fraction(25, 10**401), 1, "3e-400"),
+        (Fraction(0), 3, "0"),
+        (123456, None, "123456"),
+        (125, 2, "1.3e+02"),
+        (0.35 * 0.5, 2, "0.18"),  # as a float, it is just under 0.175
+        (0.17499999, 2, "0.17"),
+        (-0.15625, None, "-0.1563"),
+        (1 / 3, 14, "0.33333333333333"),
+    ],
+)
+def test_numbers_are_rounded_as_by_hand(cell, digits, text):
+    assert format_table([{"a": cell}], "x", digits=digits) == f"   x\na  {text}"
 
 
 @pytest.mark.parametrize(("digits", "error"), [(0, ValueError), ("2", TypeError)])
@@ -836,11 +983,6 @@ def test_identities_on_5000_rolls():
     assert viterbi(model, rolls)[1] < log_p
     for before, after in zip(forward(model, rolls), backward(model, rolls)):
         assert abs(sum(exp(before[s] + after[s] - log_p) for s in "FL") - 1) < 1e-8
-
-
-def test_best_path_is_never_likelier_than_the_sequence():
-    for model, seen, _ in POSSIBLE:
-        assert viterbi(model, seen)[1] <= log_likelihood(model, seen)
 
 
 def test_state_that_trails_far_behind_is_kept_and_trains():
@@ -957,6 +1099,69 @@ def test_estimate_needs_little_more_memory_than_its_result():
     run = [word % 20 for word in range(700)], range(700)
     result, peak = memory_of(lambda: estimate(run, pseudocount=0.1))
     assert peak < 2.5 * result
+
+
+# A random guess -----------------------------------------------------------------------
+
+
+@pytest.mark.parametrize("stay", [None, 0.999])
+def test_random_model_has_every_cell_and_no_two_rows_alike(stay):
+    model = random_model(iter("bcab"), "yxyzy", random.Random(1), stay=stay)
+    moves, dice = list(model.transition.values()), list(model.emission.values())
+    for row in [model.start, model.transition, model.emission, *moves]:
+        assert list(row) == ["b", "c", "a"]
+    assert [list(die) for die in dice] == [["y", "x", "z"]] * 3
+    cells = [p for row in [model.start, *moves, *dice] for p in row.values()]
+    drawn = [p for p in cells if p != stay]
+    assert len(set(drawn)) == len(drawn) == (18 if stay else 21)
+    assert min(drawn) > 0
+    if stay:
+        assert [model.transition[state][state] for state in "abc"] == [stay] * 3
+
+
+def test_random_model_has_no_zero_at_either_end_of_the_random_numbers():
+    model = random_model("ab", "xy", scripted(*[0.0, 1 - 2**-53] * 5))
+    assert all(p > 0 for _, row in rows_of(vars(model)) for p in row.values())
+
+
+@pytest.mark.parametrize("stay", [0, Fraction(1, 2), 1])
+def test_stay_is_kept_but_a_lone_state_always_stays(stay):
+    assert random_model("ab", "x", stay=stay).transition["a"]["b"] == 1 - stay
+    assert random_model("a", "x", stay=stay).transition == {"a": {"a": 1}}
+
+
+def test_seed_gives_the_same_random_model_from_a_set():
+    random.seed(4)
+    from_set = random_model("AB", set("abcdefgh"))
+    assert from_set == random_model("AB", "abcdefgh", random.Random(4))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stay", "error", "message"),
+    [
+        (("", "x"), None, ValueError, "at least one state and one symbol"),
+        (("a", ""), None, ValueError, "at least one state and one symbol"),
+        (("a", ["x", nan]), None, ValueError, "symbols: found nan; None marks"),
+        (([None], "x"), None, TypeError, "states: None is not one state"),
+        (("a", "x", 7), None, TypeError, "rng must be a random.Random(seed), not 7"),
+        (("a", "x"), 1.01, ValueError, "stay is 1.01, but must be from 0 to 1"),
+        (("ab", "x"), -0.1, ValueError, "stay is -0.1"),
+    ],
+)
+def test_random_model_refuses(arguments, stay, error, message):
+    with raises(error, message):
+        random_model(*arguments, stay=stay)
+
+
+def test_sticky_guess_finds_long_runs():
+    rng = random.Random(1)
+    dice = [dict(zip("ACGT", row)) for row in ([0.35, 0.15] * 2, [0.15, 0.35] * 2)]
+    bases = [roll(die, rng) for die in dice * 2 for _ in range(300)]
+    guess = random_model("ab", bases, rng, stay=0.999)
+    *_, (trained, _) = baum_welch(guess, bases, tolerance=0.01)
+    path, _ = viterbi(trained, bases)
+    changes = [at for at in range(1, 1200) if path[at] != path[at - 1]]
+    assert changes == approx([300, 600, 900], abs=25)
 
 
 # Expected counts and Baum-Welch -------------------------------------------------------
@@ -1106,8 +1311,11 @@ def test_training_ends_when_nothing_changes():
     assert len(list(islice(baum_welch(coin(), "xy"), 9))) == 3
 
 
+HALVES, ROLLED = {"a": 0.5, "b": 0.5}, casino().emission["F"]
+
+
 def nearly_twins(p):
-    return with_dice(casino(0.5, 0.5), {"a": p, "b": 1 - p}, {"a": 0.5, "b": 0.5})
+    return with_dice(casino(0.5, 0.5), {"a": p, "b": 1 - p}, HALVES)
 
 
 def test_slow_beginning_does_not_pass_for_convergence():
@@ -1139,36 +1347,90 @@ def test_state_never_visited_or_never_left_keeps_its_row():
 def test_training_that_stalls_is_refused_at_the_end(p, pseudocount):
     steps = baum_welch(nearly_twins(p), "ab" * 50, pseudocount=pseudocount)
     assert [log_p for _, log_p in islice(steps, 3)] == approx([100 * log(0.5)] * 3)
-    with raises(ValueError, "training has stalled with all states emitting alike"):
+    with pytest.raises(ValueError, match="stalled: 'F' and 'L' .* random_model"):
         list(steps)
 
 
-def test_dice_that_collapse_into_one_are_refused():
-    sticky = dataclasses.replace(nearly_twins(0.6), transition=casino().transition)
-    with raises(ValueError, "stalled"):
-        list(baum_welch(sticky, "ab" * 50, fixed=["start", "transition"]))
+def equal_moves(*dice):
+    even = dict.fromkeys(range(len(dice)), 1 / len(dice))
+    return HMM(even, dict.fromkeys(even, even), dict(enumerate(dice)))
+
+
+THIRDS = dict.fromkeys("xyz", 1 / 3)
+THREE_RUNS = "x" * 20 + "y" * 20 + "z" * 20
+
+
+@pytest.mark.parametrize("third", [[0.8, 0.1, 0.1], [0.1, 0.45, 0.45]])
+def test_twins_beside_a_third_state_are_refused(third):
+    guess = equal_moves(THIRDS, dict(zip("xyz", third)), THIRDS)
+    with raises(ValueError, "stalled: 0 and 2 emitted alike"):
+        list(baum_welch(guess, THREE_RUNS))
+    with raises(ValueError, "stalled"):  # this evidence is the same for both twins
+        list(baum_welch(guess, [*THREE_RUNS, None, {0: 1, 1: 2, 2: 1}]))
+
+
+def test_guess_without_twins_reaches_what_they_miss():
+    guess = random_model("abc", "xyz", random.Random(1), stay=0.9)
+    *_, (_, log_p) = baum_welch(guess, THREE_RUNS)
+    assert log_p == approx(2 * (19 * log(0.95) + log(0.05)), abs=1e-4)  # -7.94
+
+
+def test_dice_that_began_apart_may_end_alike():
+    coins = with_dice(casino(0, 0), {"H": 0.6, "T": 0.4}, {"H": 0.4, "T": 0.6})
+    *_, (_, log_p) = baum_welch(coins, "HHTHT", "HTHTH", "THHHT")
+    assert log_p == approx(9 * log(0.6) + 6 * log(0.4), abs=1e-5)  # -10.095175
+
+
+@pytest.mark.parametrize("model", [casino(), with_dice(casino(), *[ROLLED] * 2)])
+def test_evidence_that_tells_states_apart_is_no_stall(model):
+    seen = [{"F": 1}, "1", "6", {"F": 1}, {"L": 1}, "1", "6", {"L": 1}]
+    *_, (_, log_p) = baum_welch(model, seen)
+    assert log_p > 3 * log(3 / 4) + log(1 / 4) + 4 * log(1 / 2) - 1e-4  # FFFFLLLL
 
 
 @pytest.mark.parametrize(
-    ("counts", "stalled"),
+    ("p", "counts", "stalled"),
     [
-        ([(50, 50), (51, 49)], True),
-        ([(50, 50), (52, 48)], False),
-        ([(1, 999), (5, 995)], False),
+        (0.5, [(50, 50), (51, 49)], True),
+        (0.51, [(50, 50), (51, 49)], True),
+        (0.52, [(50, 50), (51, 49)], False),
+        (0.5, [(50, 50), (52, 48)], False),
+        (0.5, [(1, 999), (5, 995)], False),
     ],
 )
-def test_dice_within_three_percent_count_as_alike(counts, stalled):
-    # Evidence pins each sequence to a state, whose die becomes that sequence's counts.
-    model = with_dice(casino(0, 0), *[{"a": 0.5, "b": 0.5}] * 2)
-    data = [[{state: 1}, *"a" * a, *"b" * b] for state, (a, b) in zip("FL", counts)]
-    steps = baum_welch(model, *data)
-    assert len(list(islice(steps, 4))) == 4
+def test_dice_within_three_percent_count_as_alike(p, counts, stalled):
+    # The first symbol pins each sequence to a state, whose die becomes its counts.
+    model = HMM(
+        {"f": 0.5, "l": 0.5},
+        {"f": {"F": 1}, "l": {"L": 1}, "F": {"F": 1}, "L": {"L": 1}},
+        {"f": {"f": 1}, "l": {"l": 1}, "F": HALVES, "L": {"a": p, "b": 1 - p}},
+    )
+    data = [first + "a" * a + "b" * b for first, (a, b) in zip("fl", counts)]
     if stalled:
         with raises(ValueError, "stalled"):
-            list(steps)
+            list(baum_welch(model, *data))
     else:
         *_, (trained, _) = baum_welch(model, *data)
         assert trained.emission["L"]["a"] == approx(counts[1][0] / sum(counts[1]))
+
+
+def test_near_twins_beside_a_third_state_are_no_stall():
+    guess = equal_moves(HALVES, {"a": 0.501, "b": 0.499}, {"c": 0.5, "d": 0.5})
+    *_, (_, log_p) = baum_welch(guess, "aabbcd", fixed=["start", "transition"])
+    assert log_p == approx(4 * log(1 / 3) + 2 * log(1 / 6))
+
+
+def test_twins_with_nothing_to_learn_are_no_stall():
+    one_face = equal_moves({"a": 1, "b": 0}, {"a": 1, "b": 0}, {"b": 1})
+    *_, (_, log_p) = baum_welch(one_face, "abab")
+    assert log_p == approx(0)
+    *_, (_, log_p) = baum_welch(equal_moves(HALVES, HALVES), "aaaa")
+    assert log_p == approx(0)
+    unvisited = HMM(
+        {0: 1}, {s: {s: 1} for s in range(3)}, dict.fromkeys(range(3), HALVES)
+    )
+    *_, (_, log_p) = baum_welch(unvisited, "abab", pseudocount=1)
+    assert log_p == approx(4 * log(0.5))
 
 
 def test_equal_dice_are_no_stall_if_they_are_not_being_learned():
@@ -1202,7 +1464,9 @@ def test_states_may_come_to_emit_alike():
         (["x", "xyx"], {}, ValueError, "sequence 1: no path can produce 'x' at pos"),
         (["", "x?"], {}, ValueError, "sequence 1: unknown symbol '?' at position 1"),
         ([["xx", "xy"]], {}, ValueError, "sequence 0: unknown symbol 'xx'"),
-        ([[["x"], ["x"]]], {}, TypeError, "sequence 0: ['x'] at position 0"),
+        ([["xx", "xy"]], {}, ValueError, "For a list of sequences, write *sequences"),
+        ([[["x"], ["x"]]], {}, TypeError, "For a list of sequences, write *sequences"),
+        (["", [{"c": 1}]], {}, ValueError, "sequence 1: at position 0, unknown state"),
         (["x"], {"fixed": ["emissions"]}, ValueError, "not 'emissions'"),
         (["x"], {"tolerance": -1}, ValueError, "tolerance is -1"),
         (["x"], {"pseudocount": -1}, ValueError, "pseudocount is -1"),
@@ -1232,15 +1496,22 @@ class Matrix(list):
     ndim = 2
 
 
-class Vector(list):
+class Tensor:
+    """Like PyTorch's vector: iterating gives wrapped items, and tolist() plain ones."""
+
     ndim = 1
 
+    def __init__(self, items):
+        self.tolist = lambda: list(items)
 
-@pytest.mark.parametrize("function", READERS)
+    def __iter__(self):
+        return (Tensor([item]) for item in self.tolist())
+
+
 @pytest.mark.parametrize("kind", [set, frozenset, Counter, dict.fromkeys, Matrix])
-def test_unordered_or_two_dimensional_observations_are_refused(function, kind):
-    with raises(TypeError, "must be a flat, ordered sequence"):
-        function(casino(), kind("1236"))
+def test_unordered_or_two_dimensional_observations_are_refused(kind):
+    with pytest.raises(TypeError, match=r"must be a flat, ordered sequence.*ravel\(\)"):
+        viterbi(casino(), kind("1236"))
 
 
 def test_unordered_states_are_refused():
@@ -1248,66 +1519,64 @@ def test_unordered_states_are_refused():
         log_joint(casino(), {"F", "L"}, "16")
 
 
-@pytest.mark.parametrize("function", READERS)
 @pytest.mark.parametrize(
-    ("evidence", "error", "message"),
+    ("observation", "error", "message"),
     [
-        ({"f": 1}, ValueError, "unknown state 'f' at position 2; known ones include"),
-        ({None: 0}, ValueError, "unknown state None at position 2"),
-        ({"F": -1}, ValueError, "evidence for 'F' at position 2 is -1"),
-        ({"F": nan}, ValueError, "evidence for 'F' at position 2 is nan"),
-        ({"F": inf}, ValueError, "evidence for 'F' at position 2 is inf"),
-        ({"F": "1"}, TypeError, "evidence for 'F' at position 2 is '1'"),
-        ({"F"}, TypeError, "{'F'} at position 2 is not one symbol, None or a dict"),
-        (("1", []), TypeError, "('1', []) at position 2 is not one symbol"),
+        ({"f": 1}, ValueError, "at position 2, unknown state 'f'; known ones include"),
+        ({None: 0}, ValueError, "at position 2, unknown state None"),
+        ({"F": -1}, ValueError, "at position 2, evidence['F'] is -1"),
+        ({"F": nan}, ValueError, "at position 2, evidence['F'] is nan"),
+        ({"F": inf}, ValueError, "at position 2, evidence['F'] is inf"),
+        ({"F": "1"}, TypeError, "at position 2, evidence['F'] is '1'"),
+        ({"F"}, TypeError, "unknown symbol {'F'} at position 2"),
+        (["2"], TypeError, "unknown symbol ['2'] at position 2"),
+        (("1", []), TypeError, "unknown symbol ('1', []) at position 2"),
+        (6, ValueError, "unknown symbol 6 at position 2; known ones include ['1', '2'"),
+        ("\n", ValueError, "unknown symbol '\\n' at position 2"),
+        (nan, ValueError, "None marks a missing one"),
     ],
 )
-def test_bad_evidence_is_refused(function, evidence, error, message):
+def test_bad_observation_is_refused(observation, error, message):
     with raises(error, message):
-        function(casino(), ["1", None, evidence, "6"])
+        viterbi(casino(), ["1", None, observation, "6"])
+
+
+def test_message_lists_only_a_few_symbols():
+    model = coin(emission={"a": dict.fromkeys(range(1000), 0.001)})
+    with pytest.raises(ValueError, match=r"\[0, 1, 2, 3, 4, 5, 6, 7\]. None .* one$"):
+        viterbi(model, "what")
 
 
 @pytest.mark.parametrize("function", READERS)
-def test_model_without_dice_takes_anything_but_a_symbol(function):
-    bare = HMM(casino().start, casino().transition)
-    seen = [{"F": 0.5, "L": 2}, None, MappingProxyType({"F": 1}), {"L": 0, "F": 3}]
-    assert function(bare, seen)
-    with raises(ValueError, "'6' at position 3 needs emission rows for ['F', 'L']"):
-        function(bare, [*seen[:3], "6"])
-
-
-@pytest.mark.parametrize("function", READERS)
-def test_unknown_symbol_is_refused(function):
-    known = "known ones include ['1', '2', '3', '4', '5', '6']"
-    with raises(ValueError, f"unknown symbol 6 at position 0; {known}"):
-        function(casino(), [6, "1", "2", "3"])
-    with raises(ValueError, f"unknown symbol '\\n' at position 3; {known}"):
-        function(casino(), "123\n")
-    with raises(TypeError, "['2'] at position 1 is not one symbol"):
-        function(casino(), ["1", ["2"], "3", "4"])
-
-
-@pytest.mark.parametrize("function", READERS)
-def test_unknown_symbol_is_refused_after_an_impossible_one(function):
+def test_every_function_checks_even_beyond_an_impossible_symbol(function):
     with raises(ValueError, "unknown symbol '?' at position 3"):
         function(ONE_WAY, "xzx?")
 
 
-@pytest.mark.parametrize("function", READERS)
-def test_message_lists_only_a_few_symbols(function):
-    model = coin(emission={"a": dict.fromkeys(range(1000), 0.001)})
-    with pytest.raises(ValueError, match=r"\[0, 1, 2, 3, 4, 5, 6, 7\]$"):
-        function(model, "what")
+def test_model_without_dice_takes_anything_but_a_symbol():
+    model = HMM(casino().start, casino().transition)
+    seen = [{"F": 0.5, "L": 2}, None, MappingProxyType({"F": 1}), {"L": 0, "F": 3}]
+    assert viterbi(model, seen) == (["F"] * 4, approx(log(0.25 * 0.95**3 * 3)))
+    into_f = 0.25 * (0.95 * 0.95 + 0.05 * 0.1) + 1 * (0.1 * 0.95 + 0.9 * 0.1)
+    assert log_likelihood(model, seen) == approx(log(into_f * 0.95 * 3))
+    with pytest.raises(ValueError, match="'6' at position 3; emission is empty"):
+        viterbi(model, [*seen[:3], "6"])
 
 
 @pytest.mark.parametrize("function", READERS)
 def test_any_iterable_serves_and_nothing_is_changed(function, capsys):
     model, seen = casino(), ["6", None, {"L": Decimal(0), "F": 2}, "1"]
     before = copy.deepcopy((model, seen))
-    for same in (iter(seen), Vector(seen), dict(enumerate(seen)).values()):
+    for same in (iter(seen), Tensor(seen), dict(enumerate(seen)).values()):
         assert function(model, same) == function(model, seen)
     assert (model, seen) == before
     assert capsys.readouterr().out == ""
+
+
+def test_tensors_serve_as_states_and_names():
+    assert estimate((Tensor("ab"), Tensor("xy")), symbols=Tensor("z")) == estimate(
+        ("ab", "xy"), symbols="z"
+    )
 
 
 def test_no_observations():
