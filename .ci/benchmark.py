@@ -6,14 +6,16 @@ From the project's root:
     python .ci/benchmark.py
 
 Each ratio is the peer's CPU time over hmm_ref's, so above 1 hmm_ref is faster.
-A peer runs in the fastest of its forms: NLTK's best_path or best_path_simple,
-hmmlearn's "log" or "scaling". hmmlearn gets all the sequences in one call. The
-two take turns, and the median of nine rounds counts. A peer's model is built
-beforehand; its conversion of symbols to integers is timed. The exit status is 1
-if a figure misses its target.
+A peer runs in the fastest of its forms: NLTK's best_path or best_path_simple, on
+rows stored as logs; hmmlearn's "log" or "scaling". hmmlearn gets all the sequences
+in one call. The two take turns, and the median of nine rounds counts. A peer's
+model is built beforehand; hmmlearn's conversion of symbols to integers is timed.
+A Baum-Welch update is timed as one of a run, and sampling against a fresh
+random.choices per word. The exit status is 1 if a figure misses its target.
 """
 
 import gc
+import io
 import math
 import platform
 import random
@@ -21,6 +23,7 @@ import statistics
 import sys
 import time
 import tracemalloc
+from contextlib import redirect_stdout
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
@@ -29,7 +32,7 @@ from pathlib import Path
 import numpy as np
 from hmmlearn.hmm import CategoricalHMM
 from nltk.probability import DictionaryConditionalProbDist, DictionaryProbDist
-from nltk.tag.hmm import HiddenMarkovModelTagger
+from nltk.tag.hmm import HiddenMarkovModelTagger, HiddenMarkovModelTrainer
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from hmm_ref import HMM, baum_welch, casino, log_joint, log_likelihood, sample, viterbi
@@ -45,17 +48,19 @@ class Nltk:
     FORMS = {viterbi: ["best_path", "best_path_simple"], log_likelihood: [None]}
 
     def __init__(self, model, form):
+        def die(row):
+            logs = {outcome: math.log2(p) for outcome, p in row.items() if p > 0}
+            return DictionaryProbDist(logs, log=True)
+
         def table(rows):
-            return DictionaryConditionalProbDist(
-                {state: DictionaryProbDist(row) for state, row in rows.items()}
-            )
+            return DictionaryConditionalProbDist({s: die(rows[s]) for s in rows})
 
         self.tagger = HiddenMarkovModelTagger(
             symbols_of(model),
             list(model.transition),
             table(model.transition),
             table(model.emission),
-            DictionaryProbDist(model.start),
+            die(model.start),
         )
         self.form = form
 
@@ -65,6 +70,17 @@ class Nltk:
     def log_likelihood(self, sequences):
         untagged = ([(symbol, None) for symbol in seen] for seen in sequences)
         return sum(map(self.tagger.log_probability, untagged)) * math.log(2)
+
+    def update(self, seen):
+        untagged = [(symbol, None) for symbol in seen]
+        with redirect_stdout(io.StringIO()):
+            HiddenMarkovModelTrainer().train_unsupervised(
+                [untagged], model=self.tagger, max_iterations=1
+            )
+
+    def moves(self):
+        rows = self.tagger._transitions
+        return [rows[a].prob(b) for a in rows for b in rows]
 
 
 class Hmmlearn:
@@ -80,7 +96,11 @@ class Hmmlearn:
             return np.array([[rows[s].get(c, 0) for c in columns] for s in self.states])
 
         self.hmm = CategoricalHMM(
-            len(self.states), n_features=len(symbols), implementation=form
+            len(self.states),
+            n_features=len(symbols),
+            implementation=form,
+            init_params="",
+            n_iter=1,
         )
         self.hmm.startprob_ = np.array([model.start.get(s, 0) for s in self.states])
         self.hmm.transmat_ = matrix(model.transition, self.states)
@@ -98,6 +118,12 @@ class Hmmlearn:
     def log_likelihood(self, sequences):
         return self.hmm.score(*self.batched(sequences))
 
+    def update(self, seen):
+        self.hmm.fit(*self.batched([seen]))
+
+    def moves(self):
+        return self.hmm.transmat_.ravel()
+
 
 def random_die(outcomes, rng):
     return scaled({outcome: 0.1 + rng.random() for outcome in outcomes})
@@ -108,7 +134,7 @@ def scaled(weights):
     return {outcome: weight / total for outcome, weight in weights.items()}
 
 
-def random_model(size, successors, rng):
+def linked_model(size, successors, rng):
     states = range(size)
     return HMM(
         random_die(states, rng),
@@ -170,28 +196,64 @@ def compare(function, model, sequences, peer):
     return min(time_ratio(theirs, ours) for theirs in jobs)
 
 
+def compare_updates(model, seen, peer):
+    ratios = []
+    for form in peer.FORMS[log_likelihood]:
+        theirs, ours = peer(model, form), baum_welch(model, seen, tolerance=0)
+        theirs.update(seen)
+        _, (updated, _) = islice(ours, 2)
+        moves = [p for row in updated.transition.values() for p in row.values()]
+        if not np.allclose(theirs.moves(), moves, rtol=1e-3):
+            sys.exit(f"{peer.__name__} learns {theirs.moves()}, but hmm_ref {moves}")
+        ratios.append(time_ratio(partial(theirs.update, seen), partial(next, ours)))
+    return min(ratios)
+
+
+def compare_sampling(model, length):
+    def by_choices(rng):
+        def roll(die):
+            return rng.choices(list(die), die.values())[0]
+
+        row, words = model.start, []
+        for _ in range(length):
+            state = roll(row)
+            words.append(roll(model.emission[state]))
+            row = model.transition[state]
+        return words
+
+    if by_choices(random.Random(1)) != sample(model, length, random.Random(1))[1]:
+        sys.exit("random.choices and sample draw different words from one seed")
+    rng = random.Random(1)
+    return time_ratio(partial(by_choices, rng), partial(sample, model, length, rng))
+
+
 def figures():
     """Yield (description, figure, lowest allowed, highest allowed)."""
     rng = random.Random(1)
-    dense, sparse = random_model(16, 16, rng), random_model(1500, 3, rng)
+    dense, sparse = linked_model(16, 16, rng), linked_model(1500, 3, rng)
     for function, name, model, count, length, floors in [
-        (viterbi, "casino", casino(), 1, 20_000, {Nltk: 3.3, Hmmlearn: 0}),
-        (viterbi, "casino", casino(), 200, 100, {Nltk: 3.3, Hmmlearn: 0}),
+        (viterbi, "casino", casino(), 1, 20_000, {Nltk: 2, Hmmlearn: 0}),
+        (viterbi, "casino", casino(), 200, 100, {Nltk: 2, Hmmlearn: 0}),
         (viterbi, "16 dense states", dense, 1, 2000, {Nltk: 2, Hmmlearn: 0}),
-        (viterbi, "CpG", cpg_model(rng), 1, 5000, {Nltk: 8, Hmmlearn: 0}),
-        (viterbi, "tagger", tagger_model(rng), 100, 20, {Nltk: 5, Hmmlearn: 0}),
-        (viterbi, "1,500 sparse states", sparse, 1, 200, {Hmmlearn: 2}),
-        (log_likelihood, "casino", casino(), 1, 10_000, {Nltk: 9, Hmmlearn: 0}),
+        (viterbi, "CpG", cpg_model(rng), 1, 5000, {Nltk: 12, Hmmlearn: 0}),
+        (viterbi, "tagger", tagger_model(rng), 100, 20, {Nltk: 4.5, Hmmlearn: 0}),
+        (viterbi, "1,500 sparse states", sparse, 1, 200, {Hmmlearn: 4}),
+        (log_likelihood, "casino", casino(), 1, 10_000, {Nltk: 11, Hmmlearn: 0}),
     ]:
         sequences = [sample(model, length, rng)[1] for _ in range(count)]
         for peer, floor in floors.items():
             work = f"{function.__name__}, {name}, {count} x {length:,}: {peer.__name__}"
             yield work, compare(function, model, sequences, peer), floor, math.inf
 
-    _, rolls = sample(casino(), 50_000, rng)
-    training = baum_welch(casino(), rolls, tolerance=0)
-    update, score = partial(next, training), partial(log_likelihood, casino(), rolls)
-    yield "baum_welch, one update / log_likelihood", time_ratio(update, score), 0, 8
+    _, rolls = sample(casino(), 10_000, rng)
+    for peer, floor in {Nltk: 8, Hmmlearn: 0}.items():
+        work = f"baum_welch, an update, casino, 1 x 10,000: {peer.__name__}"
+        yield work, compare_updates(casino(), rolls, peer), floor, math.inf
+
+    for size, floor in [(2, 10), (17, 0)]:
+        dice = {state: random_die(range(20_000), rng) for state in range(size)}
+        work = f"sample, 300 words of 20,000, {size} states: choices"
+        yield work, compare_sampling(dense_model(dice, rng), 300), floor, math.inf
 
     _, rolls = sample(casino(), 1_000_000, rng)
     whole = partial(viterbi, casino(), rolls)
