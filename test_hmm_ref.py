@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import doctest
 import inspect
 import json
 import os
@@ -1589,6 +1590,178 @@ def test_no_observations():
     for function in (trellis, forward, backward, posterior):
         assert function(casino(), "") == []
     assert format_trellis(casino(), "") == ""
+
+
+# The lesson's code --------------------------------------------------------------------
+
+
+@pytest.fixture(scope="module")
+def lesson():
+    """Return the lesson's functions, without running its examples."""
+    text = Path(__file__).with_name("examples.txt").read_text(encoding="utf-8")
+    names = {}
+    for example in doctest.DocTestParser().get_examples(text):
+        if example.source.startswith(("from ", "def ", "BEGIN ")):
+            exec(example.source, names)
+    return SimpleNamespace(**names)
+
+
+def without_evidence(cases):
+    return [case for case in cases if dict not in map(type, case[1])]
+
+
+def test_lessons_decoders_match_enumeration(lesson):
+    for model, seen, joint in without_evidence(POSSIBLE):
+        assert joint[tuple(lesson.my_viterbi(model, seen))] == max(joint.values())
+        assert lesson.my_forward(model, seen) == approx(log(sum(joint.values())))
+    for model, seen, _ in without_evidence(IMPOSSIBLE):
+        assert lesson.my_forward(model, seen) == -inf
+        with raises(ValueError, "no path"):
+            lesson.my_viterbi(model, seen)
+        with raises(ValueError, "no path"):
+            list(lesson.follow(model, seen))
+
+
+def test_follow_matches_enumeration(lesson):
+    for model, seen, joint in without_evidence(POSSIBLE)[:80]:
+        *_, beliefs = lesson.follow(model, iter(seen))
+        *_, now, ahead = columns_by_enumeration(model, [*seen, None], sum)
+        total = sum(joint.values())
+        assert_columns(beliefs, [{s: c[s] / total for s in c} for c in (now, ahead)])
+
+
+def test_answer_key_is_exact(lesson):
+    for model, seen, joint in without_evidence(POSSIBLE):
+        beta, gamma, xi = lesson.answer_key(model, seen)
+        shares, total = Counter(), sum(joint.values())
+        for path, p in joint.items():
+            for t, state in enumerate(path):
+                shares[t, state] += p / total
+            for t, (previous, state) in enumerate(pairwise(path)):
+                shares[t, previous, state] += p / total
+        states = model.transition
+        for t, state in product(range(len(seen)), states):
+            onward = every_path(model, seen[t + 1 :], states[state])
+            assert beta[t][state] == sum(onward.values())
+            assert gamma[t][state] == shares[t, state]
+        for t, previous, state in product(range(len(seen) - 1), states, states):
+            assert xi[t][previous][state] == shares[t, previous, state]
+
+        counts = counts_by_enumeration(model, [seen])
+        updated = dict(rows_of(vars(lesson.exact_update(model, seen))))
+        for name, old in rows_of(vars(model)):
+            total = counts[name].total()
+            for key, p in old.items():
+                assert updated[name][key] == (counts[name][key] / total if total else p)
+
+
+def student(
+    model, seen, ln=ln, floor=-inf, tidy=lambda score: score, get=dict.get, combine=max
+):
+    """Return (path, score) by a Viterbi that is right until an option plants a bug."""
+    move, emit = model.transition, model.emission
+    score = {s: ln(get(model.start, s, 0)) + ln(get(emit[s], seen[0], 0)) for s in move}
+    back = []
+    for symbol in seen[1:]:
+        ways = {s: {r: score[r] + ln(get(move[r], s, 0)) for r in move} for s in move}
+        back.append({s: max(ways[s], key=ways[s].get) for s in move})
+        best = {s: max(floor, combine(ways[s].values())) for s in move}
+        score = tidy({s: best[s] + ln(get(emit[s], symbol, 0)) for s in move})
+    path = [max(score, key=score.get)]
+    for pointers in reversed(back):
+        path.append(pointers[path[-1]])
+    return path[::-1], combine(score.values())
+
+
+def decoder(**bug):
+    return lambda model, seen: student(model, seen, **bug)[0]
+
+
+def changed(model, **tables):
+    return dataclasses.replace(model, as_typed=True, **tables)
+
+
+def transposed(model, seen):
+    move = model.transition
+    flipped = {s: {r: move[r].get(s, 0) for r in move} for s in move}
+    return student(changed(model, transition=flipped), seen)[0]
+
+
+def no_start(model, seen):
+    return student(changed(model, start=dict.fromkeys(model.transition, 1)), seen)[0]
+
+
+def counts_symbols_for_states(model, seen):
+    symbols = {symbol for die in model.emission.values() for symbol in die}
+    move = dict(islice(model.transition.items(), len(symbols)))
+    return student(SimpleNamespace(**vars(model) | {"transition": move}), seen)[0]
+
+
+def empties_its_input(model, seen):
+    path, _ = student(model, seen)
+    seen.clear()
+    return path
+
+
+def changes_the_model(model, seen):
+    return decoder(get=dict.setdefault)(model, seen)
+
+
+def below_the_leader(score):
+    """Lose what a column of plain numbers loses, even if it is rescaled."""
+    top = max(score.values())
+    return {s: x if x > top - 745 else -inf for s, x in score.items()}
+
+
+WRONG_DECODERS = {
+    "adds 1e-10": decoder(ln=lambda p: log(p + 1e-10)),
+    "adds 1e-300": decoder(ln=lambda p: log(p + 1e-300)),
+    "log(0) as 0": decoder(ln=lambda p: log(p) if p else 0),
+    "log(0) as -1000": decoder(ln=lambda p: log(p) if p else -1000),
+    "log(0) raises": decoder(ln=log),
+    "adds probabilities": decoder(ln=float),
+    "rounds its logs": decoder(ln=lambda p: round(ln(p), 1)),
+    "best begins at -9999": decoder(floor=-9999),
+    "no logs": decoder(tidy=lambda c: {s: ln(exp(c[s])) for s in c}),
+    "rescales": decoder(tidy=below_the_leader),
+    "needs every entry": decoder(get=lambda row, key, _: row[key]),
+    "one short": lambda model, seen: student(model, seen)[0][1:],
+    "one long": lambda model, seen: student(model, [*seen, seen[-1]])[0],
+    "reversed": lambda model, seen: student(model, seen)[0][::-1],
+    "returns nothing": lambda model, seen: None,
+    "posterior": lambda *case: [max(c, key=c.get) for c in posterior(*case)],
+    "transposed": transposed,
+    "no start": no_start,
+    "counts symbols for states": counts_symbols_for_states,
+    "empties its input": empties_its_input,
+    "changes the model": changes_the_model,
+}
+
+
+@pytest.mark.parametrize("bug", WRONG_DECODERS)
+def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug):
+    model, seen = lesson.failing_case(WRONG_DECODERS[bug])
+    assert len(viterbi(model, seen)[0]) == len(seen) > 0  # possible, and still whole
+
+
+def test_checker_passes_a_right_decoder_that_breaks_ties_another_way(lesson):
+    def backwards(model, seen):
+        move = dict(reversed(model.transition.items()))
+        return student(changed(model, transition=move), seen)[0]
+
+    assert lesson.failing_case(backwards) is None
+
+
+@pytest.mark.parametrize(
+    "bug",
+    [{"combine": max}, {"ln": lambda p: log(p + 1e-300)}, {"tidy": below_the_leader}],
+)
+def test_checker_returns_a_case_for_a_wrong_likelihood(lesson, bug):
+    def likelihood(model, seen):
+        return student(model, seen, **{"combine": lesson.log_sum} | bug)[1]
+
+    model, seen = lesson.failing_case(likelihood, lesson.is_total)
+    assert likelihood(model, seen) != approx(lesson.my_forward(model, seen), rel=1e-10)
 
 
 # The demo -----------------------------------------------------------------------------
