@@ -100,6 +100,7 @@ def bare_viterbi(
         for state, log_transition in logs(row, name).items():
             arrivals[state].append((previous, log_transition))
 
+    impossible = -inf  # the log of 0
     known: dict[object, dict[object, float]] = {None: dict.fromkeys(transition, 0.0)}
     score = {begin: 0.0}
     path: dict[object, tuple[Any, ...]] = {begin: ()}
@@ -119,13 +120,13 @@ def bare_viterbi(
         # Extend the best path into each state. One that no path reaches is left out.
         new_score, new_path = {}, {}
         for state, log_emission in emissions.items():
-            best, winner = -inf, begin
+            best, winner = impossible, begin
             for previous, log_transition in arrivals[state]:
                 if previous in score:
                     candidate = score[previous] + log_transition
                     if candidate > best:
                         best, winner = candidate, previous
-            if best > -inf:
+            if best > impossible:
                 new_score[state] = log_emission + best
                 new_path[state] = (path[winner], state)  # a pair: nothing is copied
         if not new_score:
@@ -134,7 +135,7 @@ def bare_viterbi(
         score, path = new_score, new_path
 
     # Unwind the path that ends best: (((), "1"), "2") becomes ["1", "2"].
-    last = max(rows, key=lambda state: score.get(state, -inf))
+    last = max(rows, key=lambda state: score.get(state, impossible))
     states, pair = [], path[last]
     while pair:
         pair, state = pair
@@ -149,12 +150,13 @@ Symbol: TypeAlias = Any
 Observations: TypeAlias = Iterable[Symbol]  # None or evidence may stand for a symbol
 Number: TypeAlias = float | Fraction
 Die: TypeAlias = Mapping[State | Symbol, Number]  # the probability of each outcome
+Table: TypeAlias = Mapping[State, Die]
 Column: TypeAlias = dict[State, float]  # a number per state, at one position
 Arrivals: TypeAlias = dict[State, list[tuple[State, float]]]  # the ways into each state
 Path: TypeAlias = tuple[Any, ...]  # the pair (earlier path, state), or () to begin
 Cells: TypeAlias = Mapping[State, Number | str]  # a column to print
 Combine: TypeAlias = Callable[[list[float]], float]  # max or sum
-Counts: TypeAlias = dict[str, Any]  # three tables, shaped like the model's
+Tables: TypeAlias = dict[str, Any]  # under "start", "transition" and "emission"
 
 _BEGIN = object()  # the begin state: every path leaves from it, by the row `start`
 
@@ -169,16 +171,17 @@ class HMM:
 
     Each row must sum to 1. A gap of up to 0.02 is scaled away if rounding to the row's
     own decimals (2 to 6) explains it, or if it is under a 25th of the smallest of two
-    or more entries above zero. With `as_typed`, rows stand whatever their sums. The
-    dicts are copied and checked once: to change a model, build a new one.
+    or more entries above zero; but a transposed `transition` is refused. With
+    `as_typed`, rows stand whatever their sums. The dicts are copied and checked once:
+    to change a model, build a new one.
 
     >>> HMM({"a": 0.499, "b": 0.499}, {"a": {"b": 1}, "b": {"a": 1}}).start
     {'a': 0.5, 'b': 0.5}
     """
 
     start: Die
-    transition: Mapping[State, Die]
-    emission: Mapping[State, Die] = field(default_factory=dict)
+    transition: Table
+    emission: Table = field(default_factory=dict)
     as_typed: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -603,7 +606,7 @@ def random_model(
     return HMM(die(states), transition, {state: die(symbols) for state in states})
 
 
-def expected_counts(model: HMM, *sequences: Observations) -> tuple[Counts, float]:
+def expected_counts(model: HMM, *sequences: Observations) -> tuple[Tables, float]:
     """Return how often each cell of the model was used, and the log-likelihood.
 
     The path is unknown, so count along every path, weighted by its share of
@@ -663,7 +666,8 @@ def baum_welch(
 
     Training ends on two changes in a row under `tolerance`, the second no larger,
     since a climb may begin slowly. It is then refused, as stalled, if two dice began
-    and ended the same, or all within 3%. An update costs three passes.
+    and ended the same, or all within 3%, and no evidence tells their states apart.
+    Only visited dice with a choice of symbols count. An update costs three passes.
 
     >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")  # last pair
     >>> round(trained.emission["L"]["6"], 2)
@@ -676,7 +680,7 @@ def baum_welch(
     if not any(data):
         raise ValueError("nothing to train on: there are no observations")
 
-    def divided(counts: Mapping[State, Die], old: Mapping[State, Die]) -> Counts:
+    def divided(counts: Table, old: Table) -> Table:
         return {key: _divided(counts[key], old[key], pseudocount) for key in old}
 
     guess, last_log_p, last_change = model, -inf, inf
@@ -687,7 +691,7 @@ def baum_welch(
         if change <= last_change < tolerance:
             break
         last_log_p, last_change = log_p, change
-        tables: Counts = {
+        tables: Tables = {
             "start": _divided(counts["start"], model.start, pseudocount),
             "transition": divided(counts["transition"], model.transition),
             "emission": divided(counts["emission"], model.emission),
@@ -703,10 +707,10 @@ def baum_welch(
 def trellis(
     model: HMM, observations: Observations, combine: Combine = max
 ) -> list[dict[State, Number]]:
-    """Return a column of plain products per position. Fractions stay exact.
+    """Return a column of plain products per position, unless floats would underflow.
 
     This is the same loop without logs, as one fills it in by hand, in one pass. `max`
-    gives the Viterbi table and `sum` the forward table:
+    gives the Viterbi table and `sum` the forward table. Fractions stay exact:
 
         new_score[state] = emission * combine over previous of
                            (score[previous] * transition)
@@ -846,7 +850,8 @@ def _copy_and_check(model: HMM) -> None:
         advice = ". as_typed=True takes partial tables, for all but sampling"
         for name, row in rows:
             row.update(_scaled(row, name, advice))
-    vars(model).update(start=start, transition=transition, emission=emission)  # frozen
+    # The fields are frozen, so the copies cannot simply be assigned to them.
+    vars(model).update(start=start, transition=transition, emission=emission)
 
 
 def _checked_dict(table: object, name: str) -> dict[State, Any]:
@@ -858,7 +863,7 @@ def _checked_dict(table: object, name: str) -> dict[State, Any]:
 def _checked_row(row: object, name: str) -> dict[State, Any]:
     copy = _checked_dict(row, name)
     for key, p in copy.items():
-        if not (type(p) is float and 0 <= p < inf):  # most entries need no closer look
+        if not (type(p) is float and 0.0 <= p < inf):  # most need no closer look
             copy[key] = _checked_number(p, f"{name}[{key!r}]")
     return copy
 
@@ -884,7 +889,8 @@ def _scaled(row: Column, name: str, advice: str = "") -> Column:
     if abs(total - 1) <= 1e-9:  # scaling would not remove float noise
         return row
     typed = [Fraction(f"{float(p):.7g}") for p in row.values()]  # without float noise
-    gap, above_zero = abs(sum(typed, Fraction(-1))), [p for p in typed if p > 0]
+    above_zero = [p for p in typed if p > 0]
+    gap = abs(Fraction(sum(typed)) - 1)
     decimals = (n for n in (2, 3, 4, 5) if all(round(p, n) == p for p in typed))
     entries = len(typed if total < 1 else above_zero)  # a zero was never rounded up
     rounded = gap < entries * Fraction(1, 10 ** min(decimals, default=6)) / 2
@@ -913,11 +919,12 @@ def _checked_observations(
     dice, known = model.emission.values(), {None}
     for position, each in enumerate(_ordered(observations, f"{sequence}observations")):
         try:
-            listed = each in known or any(each in die for die in dice)
+            if each not in known and any(each in die for die in dice):
+                known.add(each)
+            listed = each in known
         except TypeError:  # it cannot be a key
             listed = False
         if listed:
-            known.add(each)
             yield each
         elif isinstance(each, Mapping):
             where = f"{sequence}at position {position}, "
@@ -1030,7 +1037,7 @@ def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
     return dict.fromkeys(listed)
 
 
-def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Counts:
+def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Tables:
     """Return the tables that `fixed` names."""
     held = {}
     for name in [fixed] if isinstance(fixed, str) else fixed:
@@ -1041,7 +1048,7 @@ def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Counts:
 
 
 def _check_not_stalled(
-    guess: HMM, trained: HMM, counts: Counts, data: list[list[Symbol]]
+    guess: HMM, trained: HMM, counts: Tables, data: list[list[Symbol]]
 ) -> None:
     """Refuse states that were alike in the guess, and that nothing has told apart."""
     evidence = [each for each in chain(*data) if isinstance(each, Mapping)]

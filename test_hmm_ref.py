@@ -864,6 +864,16 @@ def test_format_trellis_names_every_tied_predecessor(kind):
     ]
 
 
+def test_small_floats_do_not_tie_for_being_small():
+    tiny = {"F": 1e-100, "L": 1e-100}
+    assert "4.75e-101 (F) *" in format_trellis(casino(), [tiny, None])
+
+
+def test_trellis_holds_the_smallest_and_largest_normal_floats():
+    for p in (sys.float_info.min, sys.float_info.max):
+        assert trellis(coin(), [{"a": Float64(p)}]) == [{"a": p}]
+
+
 def test_fractions_below_the_smallest_float_neither_tie_nor_print_as_zero():
     tiny = dict.fromkeys("123", Fraction(1, 10**200))
     last_row = format_trellis(urns(), [tiny, tiny, None], digits=3).splitlines()[-1]
