@@ -551,8 +551,7 @@ def estimate(
                 faces[state][symbol] += 1
                 symbols.setdefault(symbol)
             previous = state
-    if not (moves and symbols):
-        raise ValueError("nothing to train on: there are no observations")
+    _check_some_data(moves and symbols)
 
     # A uniform die names every cell of a row, and stands in for a row with no data.
     any_state = dict.fromkeys(states, 1 / len(states))
@@ -677,8 +676,7 @@ def baum_welch(
     pseudocount = _checked_number(pseudocount, "pseudocount")
     held = _checked_fixed(model, fixed)
     data = [list(_ordered(each, f"sequence {n}")) for n, each in enumerate(sequences)]
-    if not any(data):
-        raise ValueError("nothing to train on: there are no observations")
+    _check_some_data(any(data))
 
     def divided(counts: Table, old: Table) -> Table:
         return {key: _divided(counts[key], old[key], pseudocount) for key in old}
@@ -778,8 +776,11 @@ def _winners(score: Mapping[State, Number], ways: list[tuple[State, float]]) -> 
     """Name each previous state that ties for best, allowing floats their rounding."""
     candidates = {previous: score.get(previous, 0) * p for previous, p in ways}
     best = max(candidates.values())
-    margin = 1e-9 * best if isinstance(best, float) else 0
-    return ",".join(str(state) for state, p in candidates.items() if best - p <= margin)
+    return ",".join(
+        str(previous)
+        for previous, p in candidates.items()
+        if p == best or (isinstance(p, float) and isclose(p, best))
+    )
 
 
 def format_table(
@@ -1035,6 +1036,11 @@ def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
             if str(part == part) != "True":  # NaN says False, and pandas' NA says NA
                 raise ValueError(f"{where}: found {name}; None marks a missing symbol")
     return dict.fromkeys(listed)
+
+
+def _check_some_data(data: object) -> None:
+    if not data:
+        raise ValueError("nothing to train on: there are no observations")
 
 
 def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Tables:
