@@ -242,8 +242,9 @@ def roll(die: Die, rng: random.Random | None = None) -> Symbol:
 
 
 def _rolls(die: Die, rng: random.Random | None) -> Iterator[Symbol]:
-    """Lay the probabilities end to end, and see in which one a random point falls."""
-    die, uniform = _scaled(_checked_row(die, "die"), "die"), _checked_rng(rng)
+    """Lay the probabilities end to end, and yield the outcome under a random point."""
+    uniform = _checked_rng(rng)  # gives a number from 0 up to 1
+    die = _scaled(_checked_row(die, "die"), "die")
     outcomes, ends = list(die), list(accumulate(die.values()))
     while True:
         point = uniform() * ends[-1]  # floats may stop just short of 1
@@ -269,6 +270,7 @@ def sample(
     (['F', 'L', 'L', 'L', 'L'], ['1', '6', '5', '6', '1'])
     """
     _check_can_sample(model, length, first)
+    # Each row becomes an endless stream of rolls, so that it is added up only once.
     moves = {state: _rolls(row, rng) for state, row in model.transition.items()}
     moves[_BEGIN] = _rolls(model.start, rng) if first is None else iter([first])
     faces = {state: _rolls(die, rng) for state, die in model.emission.items()}
@@ -328,6 +330,7 @@ def best_paths(
                     for path, score in n_best(candidates)
                 ]
         kept = new_kept
+    # Gather the paths in the model's order, which settles ties as viterbi does.
     endings = (kept.get(state, []) for state in [_BEGIN, *model.transition])
     return [(_unwound(path), score) for path, score in n_best(chain(*endings))]
 
@@ -564,7 +567,7 @@ def estimate(
 
 
 def _divided(counts: Die, old: Die, pseudocount: Number) -> Die:
-    """Return the counts as shares. A zero in `old` stays, as does a row of no data."""
+    """Return count + pseudocount as shares, or `old` if all are 0. Its zeros stay."""
     tally = {key: counts[key] + pseudocount if p > 0 else 0 for key, p in old.items()}
     total = sum(tally.values())
     return {key: count / total for key, count in tally.items()} if total else old
@@ -665,7 +668,7 @@ def baum_welch(
 
     Training ends on two changes in a row under `tolerance`, the second no larger,
     since a climb may begin slowly. It is then refused, as stalled, if two dice began
-    and ended the same, or all within 3%, and no evidence tells their states apart.
+    and ended the same, or all dice did to within 3%, and no evidence tells them apart.
     Only visited dice with a choice of symbols count. An update costs three passes.
 
     >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")  # last pair
@@ -705,7 +708,7 @@ def baum_welch(
 def trellis(
     model: HMM, observations: Observations, combine: Combine = max
 ) -> list[dict[State, Number]]:
-    """Return a column of plain products per position, unless floats would underflow.
+    """Return a column of plain products per position, refusing float underflow.
 
     This is the same loop without logs, as one fills it in by hand, in one pass. `max`
     gives the Viterbi table and `sum` the forward table. Fractions stay exact:
