@@ -15,7 +15,7 @@ The dice        roll, transit, sample
 Which path?     viterbi, best_paths, log_joint
 How likely?     forward, log_likelihood, backward, posterior
 Learning        estimate, random_model, expected_counts, baum_welch
-Tables by hand  trellis, format_trellis, format_table
+Tables by hand  trellis, format_trellis, format_table, format_model
 
 States and symbols are any hashable values but None and NaN. Logarithms are natural,
 and positions count from 0. In the costs, a "pass" reads the whole transition table,
@@ -27,7 +27,7 @@ import random
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from functools import reduce
@@ -42,7 +42,7 @@ __all__ = [
     "viterbi", "best_paths", "log_joint",
     "forward", "log_likelihood", "backward", "posterior",
     "estimate", "random_model", "expected_counts", "baum_welch",
-    "trellis", "format_trellis", "format_table",
+    "trellis", "format_trellis", "format_table", "format_model",
 ]  # fmt: skip
 
 
@@ -83,13 +83,41 @@ def bare_viterbi(
     ('121', 0.0167)
     """
 
-    def logs(row: Mapping[Any, float | Fraction], name: str) -> dict[object, float]:
+    def check_default(row: object, name: str) -> None:
+        default = getattr(row, "default_factory", None)  # a defaultdict has one
+        if default and default():
+            advice = "write the entries out, or pass evidence"
+            raise ValueError(f"{name}: a defaultdict's default is not read; {advice}")
+
+    def logs(row: Mapping[Any, float | Fraction], name: str) -> list[tuple[Any, float]]:
+        check_default(row, name)
+        nonzero = []
         for state, p in row.items():
             if state not in transition:
                 raise ValueError(f"{name}: transition has no row for state {state!r}")
-            if not 0 <= p < inf:  # NaN fails this too
+            if 0.0 < p < inf:
+                nonzero.append((state, log(p)))
+            elif p != 0:
                 raise ValueError(f"{name}: {p} for {state!r} is not a probability")
-        return {state: log(p) for state, p in row.items() if p > 0}
+        return nonzero
+
+    def steps() -> Iterable[tuple[int, object, list[tuple[Any, float]]]]:
+        """Yield (position, what was seen, its (state, log_emission) pairs)."""
+        for state, die in emission.items():
+            check_default(die, f"emission[{state!r}]")
+        odd = emission.keys() ^ transition.keys()  # states in one table, but not both
+        known = {None: [(state, 0.0) for state in transition]}
+        for position, seen in enumerate(observations):
+            if isinstance(seen, dict):
+                yield position, seen, logs(seen, f"evidence at position {position}")
+            elif seen in known:  # a symbol's logs are taken only once
+                yield position, seen, known[seen]
+            elif odd:
+                raise ValueError(f"emission or transition has no row for states {odd}")
+            else:
+                row = {s: p for s in transition if (p := emission[s].get(seen))}
+                known[seen] = logs(row, f"emission of {seen!r}")
+                yield position, seen, known[seen]
 
     # List the ways into each state. All paths leave from `begin`, whose row is `start`.
     begin = object()
@@ -97,29 +125,16 @@ def bare_viterbi(
     arrivals: dict[object, list[tuple[object, float]]] = {state: [] for state in rows}
     for previous, row in rows.items():
         name = "start" if previous is begin else f"transition[{previous!r}]"
-        for state, log_transition in logs(row, name).items():
+        for state, log_transition in logs(row, name):
             arrivals[state].append((previous, log_transition))
 
+    # Extend the best path into each state. One that no path reaches is left out.
     impossible = -inf  # the log of 0
-    known: dict[object, dict[object, float]] = {None: dict.fromkeys(transition, 0.0)}
     score = {begin: 0.0}
     path: dict[object, tuple[Any, ...]] = {begin: ()}
-    for position, observation in enumerate(observations):
-        # Find {state: log_emission}. A symbol's logs are taken once, and then known.
-        if isinstance(observation, dict):
-            emissions = logs(observation, f"evidence at position {position}")
-        elif observation in known:
-            emissions = known[observation]
-        elif emission.keys() == transition.keys():
-            row = {state: emission[state].get(observation, 0) for state in transition}
-            emissions = known[observation] = logs(row, f"emission of {observation!r}")
-        else:
-            odd = emission.keys() ^ transition.keys()  # in one table, but not both
-            raise ValueError(f"emission or transition has no row for the states {odd}")
-
-        # Extend the best path into each state. One that no path reaches is left out.
+    for position, seen, emissions in steps():
         new_score, new_path = {}, {}
-        for state, log_emission in emissions.items():
+        for state, log_emission in emissions:
             best, winner = impossible, begin
             for previous, log_transition in arrivals[state]:
                 if previous in score:
@@ -130,8 +145,7 @@ def bare_viterbi(
                 new_score[state] = log_emission + best
                 new_path[state] = (path[winner], state)  # a pair: nothing is copied
         if not new_score:
-            where = f"at position {position}"
-            raise ValueError(f"no path can produce {observation!r} {where}")
+            raise ValueError(f"no path can produce {seen!r:.60} at position {position}")
         score, path = new_score, new_path
 
     # Unwind the path that ends best: (((), "1"), "2") becomes ["1", "2"].
@@ -152,6 +166,7 @@ Number: TypeAlias = float | Fraction
 Die: TypeAlias = Mapping[State | Symbol, Number]  # the probability of each outcome
 Table: TypeAlias = Mapping[State, Die]
 Column: TypeAlias = dict[State, float]  # a number per state, at one position
+Departures: TypeAlias = dict[State, Column]  # the ways out of each state
 Arrivals: TypeAlias = dict[State, list[tuple[State, float]]]  # the ways into each state
 Path: TypeAlias = tuple[Any, ...]  # the pair (earlier path, state), or () to begin
 Cells: TypeAlias = Mapping[State, Number | str]  # a column to print
@@ -169,13 +184,14 @@ class HMM:
         transition[previous][state]  P(state comes next, given previous)
         emission[state][symbol]      P(symbol, given state); optional without symbols
 
-    Each row must sum to 1. A gap of up to 0.02 is scaled away if rounding to the row's
-    own decimals (2 to 6) explains it, or if it is under a 25th of the smallest of two
-    or more entries above zero; but a transposed `transition` is refused. With
-    `as_typed`, rows stand whatever their sums. The dicts are copied and checked once:
-    to change a model, build a new one.
+    Each row must sum to 1, to five decimals, and is then divided by its total. For
+    other rows, choose. `normalize` divides whatever the total, so it takes rounded
+    numbers, counts and percentages. `as_typed` takes rows as they stand, as a book's
+    answer does; only it lets `transition` have columns that sum to 1 in place of rows.
+    The dicts are copied and checked once: to change a model, build a new one.
 
-    >>> HMM({"a": 0.499, "b": 0.499}, {"a": {"b": 1}, "b": {"a": 1}}).start
+    >>> swap = {"a": {"b": 1}, "b": {"a": 1}}
+    >>> HMM({"a": 0.499, "b": 0.499}, swap, normalize=True).start
     {'a': 0.5, 'b': 0.5}
     """
 
@@ -183,9 +199,13 @@ class HMM:
     transition: Table
     emission: Table = field(default_factory=dict)
     as_typed: bool = field(default=False, kw_only=True)
+    normalize: InitVar[bool] = field(default=False, kw_only=True)  # not stored
 
-    def __post_init__(self) -> None:
-        _copy_and_check(self)
+    def __post_init__(self, normalize: bool) -> None:
+        _copy_and_check(self, normalize)
+
+    def __str__(self) -> str:
+        return format_model(self)
 
 
 def urns() -> HMM:
@@ -244,7 +264,7 @@ def roll(die: Die, rng: random.Random | None = None) -> Symbol:
 def _rolls(die: Die, rng: random.Random | None) -> Iterator[Symbol]:
     """Lay the probabilities end to end, and yield the outcome under a random point."""
     uniform = _checked_rng(rng)  # gives a number from 0 up to 1
-    die = _scaled(_checked_row(die, "die"), "die")
+    die = _scaled(_checked_row(die, "die"), "die", "Mend it, or divide by the total")
     outcomes, ends = list(die), list(accumulate(die.values()))
     while True:
         point = uniform() * ends[-1]  # floats may stop just short of 1
@@ -286,7 +306,9 @@ def sample(
 
 
 def viterbi(model: HMM, observations: Observations) -> tuple[list[State], float]:
-    """Check the observations, and return `bare_viterbi`'s answer. Costs one pass.
+    """Return the likeliest path, as a list of states, and log P(path, observations).
+
+    This checks the observations, and `bare_viterbi` does the work. Costs one pass.
 
     >>> "".join(viterbi(casino(), "1524316666666")[0])
     'FFFFFFLLLLLLL'
@@ -314,7 +336,7 @@ def best_paths(
     def n_best(pairs: Iterable[tuple[Path, float]]) -> list[tuple[Path, float]]:
         return sorted(pairs, key=lambda pair: pair[1], reverse=True)[:n]
 
-    arrivals = _arrivals(model)
+    arrivals = _arrivals(_departures(model))
     kept: dict[State, list[tuple[Path, float]]] = {_BEGIN: [((), 0.0)]}
     for emissions in _emissions(model, _checked_observations(model, observations)):
         new_kept = {}
@@ -335,26 +357,32 @@ def best_paths(
     return [(_unwound(path), score) for path, score in n_best(chain(*endings))]
 
 
-def _arrivals(model: HMM, logs: bool = True) -> Arrivals:
-    """Return each state's ways in, as (previous, log_transition) pairs."""
-    arrivals: Arrivals = {state: [] for state in model.transition}
-    for previous, row in {_BEGIN: model.start, **model.transition}.items():
-        for state, log_transition in _nonzero(row, logs).items():
+def _departures(model: HMM, logs: bool = True) -> Departures:
+    """Return each previous state's ways out, as {state: log_transition}."""
+    rows = {_BEGIN: model.start, **model.transition}
+    return {previous: _nonzero(row, logs) for previous, row in rows.items()}
+
+
+def _arrivals(departures: Departures) -> Arrivals:
+    """Return the same moves as each state's ways in: (previous, log_transition)."""
+    arrivals: Arrivals = {state: [] for state in departures}
+    for previous, ways_out in departures.items():
+        for state, log_transition in ways_out.items():
             arrivals[state].append((previous, log_transition))
     return arrivals
 
 
 def _emissions(model: HMM, seen: Observations, logs: bool = True) -> Iterator[Column]:
     """Yield {state: log_emission} per observation, for the states that can give it."""
-    dice = model.emission
-    known = {None: _nonzero(dict.fromkeys(model.transition, 1), logs)}
+    states, dice = model.transition, model.emission
+    known = {None: _nonzero(dict.fromkeys(states, 1), logs)}
     for observation in seen:
         if isinstance(observation, dict):
             yield _nonzero(observation, logs)
         elif observation in known:
             yield known[observation]
         else:
-            row = {state: dice[state].get(observation, 0) for state in model.transition}
+            row = {state: p for state in states if (p := dice[state].get(observation))}
             known[observation] = _nonzero(row, logs)
             yield known[observation]
 
@@ -408,14 +436,14 @@ def forward(model: HMM, observations: Observations) -> list[Column]:
     >>> round(exp(forward(urns(), "RB")[1]["2"]), 4)  # (.6/6 + .2/9 + .1/4) * 2/3
     0.0981
     """
-    table = _forward(model, _checked_observations(model, observations))
+    steps = _emissions(model, _checked_observations(model, observations))
+    table = _forward(_arrivals(_departures(model)), steps)
     return [_with_every_state(model, score, -inf) for score in table]
 
 
-def _forward(model: HMM, seen: Observations) -> Iterator[Column]:
-    arrivals = _arrivals(model)
+def _forward(arrivals: Arrivals, steps: Iterable[Column]) -> Iterator[Column]:
     score = {_BEGIN: 0.0}
-    for emissions in _emissions(model, seen):
+    for emissions in steps:
         new_score = {}
         for state, log_emission in emissions.items():
             total = -inf
@@ -462,8 +490,9 @@ def log_likelihood(model: HMM, observations: Observations) -> float:
     >>> round(exp(log_likelihood(urns(), "RBR")) * 518400)
     64001
     """
+    steps = _emissions(model, _checked_observations(model, observations))
     last = {_BEGIN: 0.0}
-    for score in _forward(model, _checked_observations(model, observations)):
+    for score in _forward(_arrivals(_departures(model)), steps):
         last = score
     return _log_total(last)
 
@@ -482,21 +511,24 @@ def backward(model: HMM, observations: Observations) -> list[Column]:
     >>> round(exp(backward(urns(), "RB")[0]["2"]), 4)  # .5/2 + .2*2/3 + .3/4
     0.4583
     """
-    seen = list(_checked_observations(model, observations))
-    departures = {previous: _nonzero(row) for previous, row in model.transition.items()}
-    score = dict.fromkeys(model.transition, 0.0)
-    table = []
-    for emissions in _emissions(model, reversed(seen)):
-        table.append(score)
+    steps = list(_emissions(model, _checked_observations(model, observations)))
+    return _backward(_departures(model), steps, [model.transition] * len(steps))
+
+
+def _backward(departures: Departures, steps: list[Column], wanted: Any) -> list[Column]:
+    """Fill in only the states in wanted[position], such as those forward reached."""
+    table = [dict.fromkeys(wanted[-1], 0.0)] if steps else []
+    for position in reversed(range(len(steps) - 1)):
+        emissions, score = steps[position + 1], table[-1]  # both one position ahead
         new_score = {}
-        for previous in model.transition:
+        for previous in wanted[position]:
             total = -inf
             for state, log_transition in departures[previous].items():
                 if state in emissions:
                     way_on = log_transition + emissions[state] + score[state]
                     total = _log_add(total, way_on)
             new_score[previous] = total
-        score = new_score
+        table.append(new_score)
     return table[::-1]
 
 
@@ -513,8 +545,11 @@ def posterior(model: HMM, observations: Observations) -> list[Column]:
     {'1': 0.3991, '2': 0.2017, '3': 0.3992}
     """
     seen = list(_checked_observations(model, observations))
+    departures, steps = _departures(model), list(_emissions(model, seen))
+    forwards = list(_forward(_arrivals(departures), steps))
+    _check_possible(forwards, seen)
     table = []
-    for before, after in zip(_checked_forward(model, seen), backward(model, seen)):
+    for before, after in zip(forwards, _backward(departures, steps, forwards)):
         through = {state: before[state] + after[state] for state in before}
         log_p = _log_total(through)  # the same in every column, but for rounding
         shares = {state: exp(score - log_p) for state, score in through.items()}
@@ -625,21 +660,24 @@ def expected_counts(model: HMM, *sequences: Observations) -> tuple[Tables, float
     >>> round(counts["transition"]["F"]["L"] * 278)  # 1/480 out of 139/3600
     15
     """
-    arrivals = _arrivals(model)
+    departures = _departures(model)
+    arrivals = _arrivals(departures)
     rows = {_BEGIN: model.start, **model.transition}
     moves = {previous: dict.fromkeys(row, 0.0) for previous, row in rows.items()}
     faces = {state: dict.fromkeys(die, 0.0) for state, die in model.emission.items()}
     total_log_p = 0.0
     for number, sequence in enumerate(sequences):
         seen = list(_checked_observations(model, sequence, f"sequence {number}: "))
-        forwards = _checked_forward(model, seen, f"sequence {number}: ")
+        steps = list(_emissions(model, seen))
+        forwards = list(_forward(arrivals, steps))
+        _check_possible(forwards, seen, f"sequence {number}: ")
         befores = [{_BEGIN: 0.0}, *forwards]  # each move leaves from the column before
+        afters = _backward(departures, steps, forwards)
         log_p = _log_total(befores[-1])
         total_log_p += log_p
-        steps = zip(seen, befores, _emissions(model, seen), backward(model, seen))
-        for observation, before, emissions, after in steps:
-            for state, log_emission in emissions.items():
-                onward = log_emission + after[state]
+        for observation, before, emissions, after in zip(seen, befores, steps, afters):
+            for state in after:  # the states that forward reached
+                onward = emissions[state] + after[state]
                 total = 0.0
                 for previous, log_transition in arrivals[state]:
                     if previous in before:
@@ -666,10 +704,13 @@ def baum_welch(
     hold. The likelihood climbs to a local best, though it can fall on the first update
     of `as_typed` rows, or with a pseudocount, which goes on each cell that is not zero.
 
-    Training ends on two changes in a row under `tolerance`, the second no larger,
-    since a climb may begin slowly. It is then refused, as stalled, if two dice began
-    and ended the same, or all dice did to within 3%, and no evidence tells them apart.
-    Only visited dice with a choice of symbols count. An update costs three passes.
+    An update costs three passes. Training ends when two log-likelihood changes in a row
+    are under `tolerance`, the second no larger, and no probability has just moved by as
+    much. A plateau can still pass for a top, and more often with a loose tolerance.
+
+    Twins are two states that had the same die in the guess, and whose posteriors are
+    in one proportion at every position. Each update gives them the same die again, so
+    training that ends with twins is refused, as "stalled".
 
     >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")  # last pair
     >>> round(trained.emission["L"]["6"], 2)
@@ -684,22 +725,29 @@ def baum_welch(
     def divided(counts: Table, old: Table) -> Table:
         return {key: _divided(counts[key], old[key], pseudocount) for key in old}
 
-    guess, last_log_p, last_change = model, -inf, inf
+    guess, last_model, last_log_p, last_change = model, model, -inf, inf
     while True:
         counts, log_p = expected_counts(model, *data)
         yield model, log_p
         change = abs(log_p - last_log_p)
-        if change <= last_change < tolerance:
+        if change <= last_change < tolerance and _settled(last_model, model, tolerance):
             break
-        last_log_p, last_change = log_p, change
+        last_model, last_log_p, last_change = model, log_p, change
         tables: Tables = {
             "start": _divided(counts["start"], model.start, pseudocount),
             "transition": divided(counts["transition"], model.transition),
             "emission": divided(counts["emission"], model.emission),
         }
         model = replace(model, **(tables | held))
-    if "emission" not in held:
-        _check_not_stalled(guess, model, counts, data)
+    if "emission" not in held and (pairs := _same_dice(guess, data)):
+        posteriors = [column for seen in data for column in posterior(model, seen)]
+        _check_no_twins(pairs, posteriors)
+
+
+def _settled(old: HMM, new: HMM, tolerance: float) -> bool:
+    """Return whether every probability has moved by less than `tolerance`."""
+    rows = ([m.start, *m.transition.values(), *m.emission.values()] for m in (old, new))
+    return all(abs(a[key] - b[key]) < tolerance for a, b in zip(*rows) for key in a)
 
 
 # Tables by hand -----------------------------------------------------------------------
@@ -719,7 +767,7 @@ def trellis(
     >>> print(sum(trellis(urns(), "RBR", sum)[-1].values()))
     64001/518400
     """
-    arrivals = _arrivals(model, logs=False)
+    arrivals = _arrivals(_departures(model, logs=False))
     seen = _checked_observations(model, observations)
     zero: Any = 0 * sum(model.start.values())  # in the model's own number type
     score: Column = {_BEGIN: 1}
@@ -760,11 +808,9 @@ def format_trellis(
     """
     seen = list(_checked_observations(model, observations))
     table = trellis(model, seen, combine)
-    texts = [
-        {state: _as_text(p, digits) for state, p in column.items()} for column in table
-    ]
+    texts = [{s: _as_text(p, digits) for s, p in column.items()} for column in table]
     if combine is max:
-        arrivals = _arrivals(model, logs=False)
+        arrivals = _arrivals(_departures(model, logs=False))
         for last, column, text in zip(table, table[1:], texts[1:]):
             for state in column:
                 if column[state] > 0:
@@ -813,6 +859,26 @@ def format_table(
     return "\n".join(lines)
 
 
+def format_model(model: HMM, *, digits: int | None = None) -> str:
+    """Return the three tables side by side, with numbers as in `format_table`.
+
+    Each state has a row: its chance of being first, where it goes, and what it emits.
+
+    >>> print(urns())  # the same as print(format_model(urns()))
+       start  to 1  to 2  to 3  emits R  emits B
+    1  1/3    3/10  3/5   1/10  1/2      1/2
+    2  1/3    1/2   1/5   3/10  1/3      2/3
+    3  1/3    2/5   1/10  1/2   3/4      1/4
+    """
+    states, symbols = model.transition, dict.fromkeys(chain(*model.emission.values()))
+    heads = ["start", *(f"to {s}" for s in states), *(f"emits {s}" for s in symbols)]
+    columns = [{state: model.start.get(state, 0) for state in states}]
+    for table, outcomes in [(model.transition, states), (model.emission, symbols)]:
+        for outcome in outcomes:
+            columns.append({state: table[state].get(outcome, 0) for state in states})
+    return format_table(columns, heads, digits=digits)
+
+
 def _as_text(cell: Number | str, digits: int | None) -> str:
     if isinstance(cell, str) or (isinstance(cell, (int, Fraction)) and digits is None):
         return str(cell)
@@ -829,13 +895,18 @@ def _as_text(cell: Number | str, digits: int | None) -> str:
 # Checks -------------------------------------------------------------------------------
 # The subject ends above. What follows turns bad input into errors that name the cause.
 
+_THREE_READINGS = """Which is it?
+  A slip: look for a typo, a missing entry or a transposed table.
+  Rounded numbers or counts: HMM(..., normalize=True) divides each row by its total.
+  A book's numbers: HMM(..., as_typed=True) uses them as printed, but cannot sample."""
 
-def _copy_and_check(model: HMM) -> None:
+
+def _copy_and_check(model: HMM, normalize: bool) -> None:
     """Swap a new model's tables for checked copies."""
     start = _checked_row(model.start, "start")
     transition = _checked_dict(model.transition, "transition")
     emission = _checked_dict(model.emission, "emission")
-    rows = [("start", start)]
+    rows, named = [("start", start)], set[Symbol]()
     for label, table in [("transition", transition), ("emission", emission)]:
         for state, row in table.items():
             name = f"{label}[{state!r}]"
@@ -843,19 +914,20 @@ def _copy_and_check(model: HMM) -> None:
             rows.append((name, table[state]))
             if state is None or None in row:
                 raise ValueError(f"{name}: None is no state or symbol")
-            _checked_names([state, *row], name)
+            named.update(_checked_names(list({state, *row} - named), name))
     for state in chain(start, *transition.values(), emission, transition):
         if state not in transition:
             raise ValueError(f"transition has no row for state {state!r}")
         if emission and state not in emission:
             raise ValueError(f"emission has no row for state {state!r}")
-    if not model.as_typed:
-        _check_not_transposed(transition)
-        advice = ". as_typed=True takes partial tables, for all but sampling"
-        for name, row in rows:
-            row.update(_scaled(row, name, advice))
     # The fields are frozen, so the copies cannot simply be assigned to them.
     vars(model).update(start=start, transition=transition, emission=emission)
+    if not model.as_typed:
+        _check_not_transposed(transition)
+    if normalize or not model.as_typed:
+        advice = "normalize cannot divide by that" if normalize else _THREE_READINGS
+        for name, row in rows:
+            row.update(_scaled(row, name, advice, normalize))
 
 
 def _checked_dict(table: object, name: str) -> dict[State, Any]:
@@ -866,6 +938,10 @@ def _checked_dict(table: object, name: str) -> dict[State, Any]:
 
 def _checked_row(row: object, name: str) -> dict[State, Any]:
     copy = _checked_dict(row, name)
+    default = getattr(row, "default_factory", None)
+    if default and default():
+        advice = "write the entries out, or pass evidence"
+        raise ValueError(f"{name}: a defaultdict's default is not read; {advice}")
     for key, p in copy.items():
         if not (type(p) is float and 0.0 <= p < inf):  # most need no closer look
             copy[key] = _checked_number(p, f"{name}[{key!r}]")
@@ -887,29 +963,22 @@ def _checked_number(p: Any, name: str) -> Any:
     return number
 
 
-def _scaled(row: Column, name: str, advice: str = "") -> Column:
-    """Return the row with a sum of 1, provided that only rounding kept it from that."""
+def _scaled(row: Column, name: str, advice: str, normalize: bool = False) -> Column:
+    """Return the row over its total, which must round to 1 unless `normalize`."""
     total = sum(row.values())
-    if abs(total - 1) <= 1e-9:  # scaling would not remove float noise
+    if abs(total - 1) <= 1e-9:  # dividing would not remove float noise
         return row
-    typed = [Fraction(f"{float(p):.7g}") for p in row.values()]  # without float noise
-    above_zero = [p for p in typed if p > 0]
-    gap = abs(Fraction(sum(typed)) - 1)
-    decimals = (n for n in (2, 3, 4, 5) if all(round(p, n) == p for p in typed))
-    entries = len(typed if total < 1 else above_zero)  # a zero was never rounded up
-    rounded = gap < entries * Fraction(1, 10 ** min(decimals, default=6)) / 2
-    slight = len(above_zero) > 1 and gap < min(above_zero) / 25
-    if gap > Fraction("0.02") or not (rounded or slight):
-        ways = f"look for a typo or a missing entry, or divide by the total{advice}"
-        raise ValueError(f"{name} sums to {float(total):.10g}, not 1: {ways}")
+    if not (0 < total < inf if normalize else round(total, 5) == 1):
+        raise ValueError(f"{name} sums to {float(total):.7g}, not 1. {advice}")
     return {outcome: p / total for outcome, p in row.items()}
 
 
 def _check_not_transposed(table: Mapping[State, Column]) -> None:
-    """Refuse columns that come a hundred times closer to summing to 1 than the rows."""
+    """Refuse columns that sum to 1 where the rows do not."""
     gap = max((abs(sum(row.values()) - 1) for row in table.values()), default=0)
+    margin = 5e-6 if gap > 5e-6 else 1e-9  # rare moves show only past five decimals
     columns = (sum(row.get(state, 0) for row in table.values()) for state in table)
-    if gap > 1e-9 and all(abs(total - 1) < gap / 100 for total in columns):
+    if gap > margin and all(abs(total - 1) <= margin for total in columns):
         raise ValueError(
             "transition is transposed: its columns sum to 1, and its rows do not. "
             'Give transition[previous][state]; from pandas, use to_dict("index")'
@@ -923,12 +992,11 @@ def _checked_observations(
     dice, known = model.emission.values(), {None}
     for position, each in enumerate(_ordered(observations, f"{sequence}observations")):
         try:
-            if each not in known and any(each in die for die in dice):
-                known.add(each)
-            listed = each in known
+            listed = each in known or any(each in die for die in dice)
         except TypeError:  # it cannot be a key
             listed = False
         if listed:
+            known.add(each)
             yield each
         elif isinstance(each, Mapping):
             where = f"{sequence}at position {position}, "
@@ -942,13 +1010,14 @@ def _checked_observations(
             error = ValueError if _hashable(each) else TypeError
             raise error(
                 f"{sequence}unknown symbol {each!r:.60} at position {position}; "
-                f"{hint}. None marks a missing one{star}"
+                f"{hint}. If nothing was observed there, pass None; if the symbol "
+                f"is new, it needs a place in the model{star}"
             )
 
 
 def _ordered(items: Any, name: str = "observations") -> Any:
     if isinstance(items, (Set, Mapping)) or getattr(items, "ndim", 1) > 1:
-        kind = f"{type(items).__name__}; for an array of one column, pass its ravel()"
+        kind = f"{type(items).__name__}; of a table, pass one column"
         raise TypeError(f"{name} must be a flat, ordered sequence, not this {kind}")
     return items.tolist() if hasattr(items, "tolist") else items
 
@@ -961,12 +1030,10 @@ def _hashable(value: Any) -> bool:
     return True
 
 
-def _checked_forward(model: HMM, seen: list[Symbol], where: str = "") -> list[Column]:
-    table = list(_forward(model, seen))
-    if {} in table:
+def _check_possible(table: list[Column], seen: list[Symbol], name: str = "") -> None:
+    if not all(table):  # forward leaves a column empty where no path reaches
         at = table.index({})
-        raise ValueError(f"{where}no path can produce {seen[at]!r} at position {at}")
-    return table
+        raise ValueError(f"{name}no path can produce {seen[at]!r:.60} at position {at}")
 
 
 def _checked_count(count: object, name: str, least: int = 0) -> int:
@@ -1001,7 +1068,7 @@ def _check_can_sample(model: HMM, length: int, first: State) -> None:
     if not model.emission:
         raise ValueError("sample needs an emission table; transit gives states alone")
     if model.as_typed:
-        replace(model, as_typed=False)  # names any row that is too partial to roll
+        replace(model, as_typed=False)  # names any row that does not sum to 1
 
 
 def _check_in_range(products: list[float], state: State, position: int) -> None:
@@ -1029,7 +1096,7 @@ def _checked_run(run: object, name: str) -> Iterator[tuple[State, Symbol]]:
 
 def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
     """Return the names, once each. NaN is refused: it would be a new key every time."""
-    listed = list(names.tolist() if hasattr(names, "tolist") else names)
+    listed = list(_ordered(names, where) if hasattr(names, "ndim") else names)
     if isinstance(names, (set, frozenset)):  # its order may change from run to run
         listed.sort(key=repr)
     for name in listed:
@@ -1056,32 +1123,23 @@ def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Tables:
     return held
 
 
-def _check_not_stalled(
-    guess: HMM, trained: HMM, counts: Tables, data: list[list[Symbol]]
-) -> None:
-    """Refuse states that were alike in the guess, and that nothing has told apart."""
-    evidence = [each for each in chain(*data) if isinstance(each, Mapping)]
+def _same_dice(guess: HMM, data: list[list[Symbol]]) -> list[tuple[State, State]]:
+    """Pair the states whose dice agree on the data's symbols, and allow two or more."""
     symbols = set(filter(_hashable, chain(*data)))
-    learners = [  # the states that were visited, and had a choice of symbols
-        state
-        for state, die in guess.emission.items()
-        if sum(counts["emission"][state].values()) > 1e-6
-        and sum(die.get(symbol, 0) > 0 for symbol in symbols) > 1
-    ]
+    dice = {s: [die.get(x, 0) for x in symbols] for s, die in guess.emission.items()}
+    pairs = combinations((s for s in dice if sum(p > 0 for p in dice[s]) > 1), 2)
+    return [(a, b) for a, b in pairs if all(map(isclose, dice[a], dice[b]))]
 
-    def alike(a: State, b: State, margin: float) -> bool:
-        return all(
-            isclose(dice[a].get(symbol, 0), dice[b].get(symbol, 0), rel_tol=margin)
-            for dice in (guess.emission, trained.emission)
-            for symbol in symbols
-        ) and all(each.get(a, 0) == each.get(b, 0) for each in evidence)
 
-    all_alike = all(alike(a, b, 0.03) for a, b in combinations(learners, 2))
-    for a, b in combinations(learners, 2):
-        if all_alike or alike(a, b, 1e-9):
+def _check_no_twins(pairs: list[tuple[State, State]], table: list[Column]) -> None:
+    """Refuse a pair of visited states that the posteriors keep in one proportion."""
+    for a, b in pairs:
+        visits = {state: sum(column[state] for column in table) for state in (a, b)}
+        shares = ((column[a] / visits[a], column[b] / visits[b]) for column in table)
+        if all(visits.values()) and all(isclose(x, y, rel_tol=1e-6) for x, y in shares):
             raise ValueError(
-                f"training has stalled: {a!r} and {b!r} emitted alike in the guess, "
-                "and still do. Start from dice that differ, such as a random_model's"
+                f"training has stalled: {a!r} and {b!r} are twins, whose dice cannot "
+                "part. Start from dice that differ, such as a random_model's"
             )
 
 
@@ -1101,7 +1159,7 @@ def _main() -> None:
     try:
         _print_game({"rolls": rolls, "inferred": viterbi(casino(), rolls)[0]})
     except ValueError as error:
-        parser.error(str(error))
+        parser.error(str(error).split(". ")[0])  # the rest is advice for programs
 
 
 def _demo(seed: int) -> None:
@@ -1118,14 +1176,13 @@ def _demo(seed: int) -> None:
     agree = sum(a == b for a, b in zip(hidden, inferred))
     print(f"{agree} of 300 agree. Even the likeliest path misses brief switches.")
 
-    print("\n10,000 steps of casino(0.1, 0.2), as counted and as expected:\n")
-    model = casino(0.1, 0.2)
-    hidden, rolls = sample(model, 10_000, rng, first="F")
-    counted = estimate((hidden, rolls))
-    print(" " * 10, *(f"{head:>5}" for head in [*"123456", "to F", "to L", "time"]))
-    for state, long_run in [("F", 2 / 3), ("L", 1 / 3)]:
-        _print_rows(state, "counted", counted, hidden.count(state) / len(hidden))
-        _print_rows(state, "expected", model, long_run)
+    model = replace(casino(0.1, 0.2), start={"F": 1})
+    hidden, rolls = sample(model, 10_000, rng)
+    counted = estimate((hidden, rolls), states="FL", symbols="123456")
+    print("\nAnother casino, which is fair 2/3 of the time:\n")
+    print(format_model(model, digits=3))
+    print(f"\nCounted from 10,000 steps, {hidden.count('F') / len(hidden):.1%} fair:\n")
+    print(format_model(counted, digits=3))
 
 
 def _print_game(lines: dict[str, list[str]]) -> None:
@@ -1135,13 +1192,7 @@ def _print_game(lines: dict[str, list[str]]) -> None:
         for label, line in lines.items():
             print(label.ljust(10) + "".join(line[at : at + 60]))
         print()
-    print("P(loaded) is in tenths: 0 is surely fair, 9 surely loaded, 5 a toss-up.")
-
-
-def _print_rows(state: State, label: str, model: HMM, time: float) -> None:
-    faces = [model.emission[state][face] for face in "123456"]
-    moves = [model.transition[state][to] for to in "FL"]
-    print(f"{state} {label:8}", *(f"{p:.3f}" for p in [*faces, *moves, time]))
+    print("P(loaded) is in whole tenths: 0 is under 10%, and 9 is 90% or more.")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import tracemalloc
 from collections import Counter, defaultdict
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from itertools import cycle, islice, pairwise, product
 from math import exp, inf, log, nan
 from numbers import Integral, Real
@@ -35,6 +36,7 @@ from hmm_ref import (
     casino,
     estimate,
     expected_counts,
+    format_model,
     format_table,
     format_trellis,
     forward,
@@ -226,14 +228,43 @@ def test_bare_viterbi_refuses_a_bad_number_anywhere(p):
         ({}, [{"c": 1}], "position 0: transition has no row for state 'c'"),
         ({"start": {"a": 1, "c": 0}}, "x", "transition has no row for state 'c'"),
         ({"transition": {"a": {"b": 1}}}, "x", "transition has no row for state 'b'"),
-        ({"emission": {"a": {"x": 1}}}, "x", "has no row for the states {'b'}"),
-        ({"emission": dict.fromkeys("abc", {"x": 1})}, "x", "for the states {'c'}"),
+        ({"emission": {}}, "x", "emission or transition has no row for states"),
+        ({"emission": {"a": {"x": 1}}}, "x", "has no row for states {'b'}"),
+        (
+            {"emission": dict.fromkeys("abc", {"x": 1})},
+            "x",
+            "has no row for states {'c'}",
+        ),
     ],
 )
 def test_bare_viterbi_skips_no_state_and_no_symbol(changes, seen, message):
     start, transition, emission, _ = (vars(ONE_WAY) | changes).values()
     with raises(ValueError, message):
         bare_viterbi(start, transition, emission, seen)
+
+
+@pytest.mark.parametrize(
+    "decode", [bare_viterbi, lambda *a: viterbi(HMM(*a[:3]), a[3])]
+)
+def test_defaultdict_is_refused_unless_its_default_is_zero(decode):
+    def cases(row):
+        start, moves, dice = ONE_WAY.start, ONE_WAY.transition, ONE_WAY.emission
+        return {
+            "start": (row(a=1), moves, dice, "xy"),
+            "transition['b']": (start, moves | {"b": row(b=1)}, dice, "xy"),
+            "emission['b']": (start, moves, dice | {"b": row(y=1)}, "xy"),
+            "evidence": (start, moves, dice, ["x", row(b=1)]),
+        }
+
+    for name, arguments in cases(partial(defaultdict, lambda: 0.1)).items():
+        with raises(ValueError, name) as caught:
+            decode(*arguments)
+        assert "not read; write the entries out, or pass evidence" in str(caught.value)
+    for row in (partial(defaultdict, float), partial(defaultdict, None), Counter):
+        for arguments in cases(row).values():
+            before = copy.deepcopy(arguments)
+            assert decode(*arguments) == (["a", "b"], approx(log(0.5)))
+            assert arguments == before
 
 
 def test_bare_viterbi_takes_numbers_as_they_stand():
@@ -289,57 +320,44 @@ def as_float32(p):
 @pytest.mark.parametrize(
     ("row", "total"),
     [
-        ([], "0"),
-        ([0.999, 0.01], "1.009"),
-        ([0.99, 0.001], "0.991"),
-        ([0.99, 0.02], "1.01"),
-        ([0.99, 0.02, 0, 0], "1.01"),  # a zero cannot have been rounded up
-        ([0.98, 0.01], "0.99"),
-        ([0.9, 0.09], "0.99"),
-        ([0.999], "0.999"),
-        ([0.999, 0], "0.999"),
-        ([0.9999, 0.0002], "1.0001"),
-        ([0.99999, 0.00002], "1.00001"),
-        ([0.999999, 0.000002], "1.000001"),
-        ([0.49, 0.49], "0.98"),
-        ([0.74, 0.25], "0.99"),  # just a 25th of the smallest
-        ([Fraction(1, n) for n in (2, 3, 10, 12)], "1.016666667"),
-        ([0.16] * 6, "0.96"),
-        ([0.11] * 3 + [0.1] * 7, "1.03"),  # rounding could, but the gap is too wide
-        ([50, 50], "100"),
+        ([0.99, 0, 0], "0.99"),  # with 0.01 lost
+        ([0.33] * 3, "0.99"),
+        ([0.211, 0.475, 0.313], "0.999"),
+        ([0.998, 0.00213], "1.00013"),
+        ([0.13, 0.88], "1.01"),
+        ([0.5, 0.500006], "1.000006"),
+        ([0.5, 0.499994], "0.999994"),
+        ([Fraction(1, n) for n in (2, 3, 10, 12)], "1.016667"),
+        ([3, 0, 1], "4"),
+        ([12.5, 87.5], "100"),
     ],
 )
-def test_row_that_is_more_than_rounded_needs_as_typed(row, total):
+def test_row_that_misses_1_is_refused_until_the_user_chooses(row, total):
     die = dict(enumerate(row))
     with raises(ValueError, f"emission['a'] sums to {total}, not 1") as caught:
         coin(emission={"a": die})
-    assert re.search("typo.*missing entry.*divide.*as_typed=True", str(caught.value))
+    _, slip, rounded, printed = str(caught.value).splitlines()
+    assert re.search("typo.*missing entry.*transposed", slip)
+    assert "normalize=True" in rounded
+    assert "as_typed=True" in printed
     with pytest.raises(ValueError, match=f"^die sums to {total}, .*by the total$"):
         roll(die)
-    assert coin(emission={"a": die}, as_typed=True).emission["a"] == die
+
+    typed = coin(emission={"a": die}, as_typed=True)
+    assert typed.emission["a"] == die
+    model = coin(emission={"a": die}, normalize=True)
+    assert list(model.emission["a"].values()) == approx([p / sum(row) for p in row])
+    assert dataclasses.replace(typed, normalize=True).emission == model.emission
+    assert HMM(**dataclasses.asdict(model)) == dataclasses.replace(model) == model
+    assert die == dict(enumerate(row))
 
 
 @pytest.mark.parametrize("kind", [float, as_float32, lambda p: Fraction(str(p))])
 @pytest.mark.parametrize(
     "row",
-    [
-        [0.33] * 3,
-        [0.17] * 6,
-        [0.167] * 6,
-        [0.166] * 6,
-        [0.14] * 7,
-        [0.33, 0.66],
-        [0.499, 0.499],
-        [0.73, 0.26],
-        [0.175, 0.003, 0.821],
-        [0.97, 0.02, 0],  # from 0.974, 0.022, 0.004
-        [0.9997, 0.0001, 0.0001],
-        [0.99997, 0.00001, 0.00001],
-        [0.999997, 0.000001, 0.000001],
-        [0.9999999, 0.0000004],
-    ],
+    [[0.333333] * 3, [0.166667] * 6, [0.5, 0.500004], [0.5, 0.499996], [0.1] * 10],
 )
-def test_rounded_row_is_scaled_once(row, kind):
+def test_row_that_sums_to_1_to_five_decimals_is_divided_once(row, kind):
     model = coin(emission={"a": dict(enumerate(map(kind, row)))})
     scaled = list(model.emission["a"].values())
     assert scaled == approx([p / sum(row) for p in row], rel=2e-7, abs=0)
@@ -347,12 +365,21 @@ def test_rounded_row_is_scaled_once(row, kind):
     assert dataclasses.replace(model) == model
 
 
-def test_any_die_rounded_to_three_decimals_is_taken():
-    rng = random.Random(1)
-    for _ in range(300):
-        exact = random_die(range(rng.randint(1, 9)), rng)
-        die = {face: round(float(p), 3) for face, p in exact.items()}
-        assert coin(emission={"a": die}).emission["a"] == approx(exact, abs=0.002)
+def test_normalize_divides_every_table_and_is_not_stored():
+    model = HMM({"a": 5}, {"a": {"a": 2}}, {"a": {"x": 1, "y": 1}}, normalize=True)
+    assert model == coin()
+    assert list(vars(model)) == ["start", "transition", "emission", "as_typed"]
+
+
+@pytest.mark.parametrize(("row", "total"), [([], 0), ([0, 0.0], 0), ([1e308] * 2, inf)])
+def test_normalize_refuses_a_row_that_cannot_be_divided(row, total):
+    with raises(ValueError, f"emission['a'] sums to {total}, not 1. normalize cannot"):
+        coin(emission={"a": dict(enumerate(row))}, normalize=True)
+
+
+def test_homework_is_worked_from_the_printed_numbers():
+    model = coin(emission={"a": {"x": 0.211, "y": 0.475, "z": 0.313}}, as_typed=True)
+    assert log_likelihood(model, "xy" * 50) == approx(50 * log(0.211 * 0.475))
 
 
 @pytest.mark.parametrize(
@@ -363,6 +390,7 @@ def test_any_die_rounded_to_three_decimals_is_taken():
         [[0.5, 0.5], [0.501, 0.499]],
         [[as_float32(p) for p in row] for row in [[0.6, 0.4], [0.401, 0.599]]],
         [[1 - 1e-8, 1e-8], [3e-8, 1 - 3e-8]],
+        [[0.333333] * 3, [0.5, 0.25, 0.25], [0.1, 0.1, 0.8]],
         [[0.33, 0.33, 0.34]] * 3,
         [[1, 0, 0], [0.5, 0.5, 0], [0, 0.5, 0.5]],
     ],
@@ -375,12 +403,14 @@ def test_transposed_table_is_refused(matrix):
     with pytest.raises(ValueError, match=r'transposed.*to_dict\("index"\)$') as caught:
         HMM({0: 1}, columns)
     assert "as_typed" not in str(caught.value)
+    with raises(ValueError, "transition is transposed"):
+        HMM({0: 1}, columns, normalize=True)
     assert HMM({0: 1}, columns, as_typed=True).transition == columns
 
 
-@pytest.mark.parametrize("p", [0.33, as_float32(1 / 3), 1 / 3])
+@pytest.mark.parametrize("p", [0.33, 0.333333, as_float32(1 / 3), 1 / 3])
 def test_symmetric_table_is_not_taken_for_a_transposed_one(p):
-    model = HMM({"a": 1}, dict.fromkeys("abc", dict.fromkeys("abc", p)))
+    model = HMM({"a": 1}, dict.fromkeys("abc", dict.fromkeys("abc", p)), normalize=True)
     assert model.transition["a"] == approx(dict.fromkeys("abc", 1 / 3))
 
 
@@ -414,7 +444,8 @@ def test_matrix_is_refused():
 
 
 def test_rounded_fractions_stay_exact():
-    model = coin(emission={"a": {"x": Fraction("0.33"), "y": Fraction("0.66")}})
+    die = {"x": Fraction("0.33"), "y": Fraction("0.66")}
+    model = coin(emission={"a": die}, normalize=True)
     assert model.emission["a"] == {"x": Fraction(1, 3), "y": Fraction(2, 3)}
 
 
@@ -428,7 +459,9 @@ def test_row_within_float_noise_of_one_is_untouched(row):
 def test_rounding_does_not_compound_along_a_sequence():
     die = dict.fromkeys("abcdef", 0.167)
     tables = die, dict.fromkeys(die, die), dict.fromkeys(die, {"x": 1})
-    assert log_likelihood(HMM(*tables), "x" * 1000) == approx(0, abs=1e-9)
+    assert log_likelihood(HMM(*tables, normalize=True), "x" * 1000) == approx(
+        0, abs=1e-9
+    )
     as_typed = HMM(*tables, as_typed=True)
     assert log_likelihood(as_typed, "x" * 1000) == approx(1000 * log(1.002))
 
@@ -494,10 +527,15 @@ def test_partial_tables_as_typed():
         sample(model, 5)
 
 
-def upgraded(saved):
-    """Open a saved model by the README's upgrade step."""
-    (step,) = re.findall(r"`(HMM\(\*\*.*?)`", README)
-    return eval(step, {"HMM": HMM, "saved": saved})
+def upgrade_step(beginning, **names):
+    """Run the step of the README's upgrade table that begins so."""
+    table = README[README.index("## Upgrading") :]
+    (step,) = re.findall(rf"`({re.escape(beginning)}.*?)`", table)
+    return eval(step, vars(hmm_ref) | names)
+
+
+def whole(saved):
+    return upgrade_step("HMM(**dict(saved, as_typed", saved=saved)
 
 
 @pytest.mark.parametrize("ending", ["}", ', "as_typed": false}', ', "as_typed": true}'])
@@ -508,19 +546,45 @@ def test_json_of_both_formats_opens_whole(ending):
         '"b": {"x": 0, "y": 1.0}}' + ending
     )
     assert dataclasses.asdict(HMM(**saved)) == {"as_typed": False} | saved
-    assert dataclasses.asdict(upgraded(saved)) == saved | {"as_typed": True}
+    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
 
 
-def test_rounded_rows_of_format_1_open_scaled_or_whole():
-    saved = json.loads(
-        '{"start": {"ok": 1}, "transition": {"ok": {"ok": 1}}, '
-        '"emission": {"ok": {"x": 0.333, "y": 0.333, "z": 0.333}}}'
-    )
-    assert HMM(**saved).emission["ok"] == approx(dict.fromkeys("xyz", 1 / 3))
-    saved["transition"]["ok"]["ok"] = 0.999
-    with raises(ValueError, "transition['ok'] sums to 0.999"):
+ROUNDED = (
+    '{"start": {"ok": 1}, "transition": {"ok": {"ok": 0.999}}, '
+    '"emission": {"ok": {"x": 0.333, "y": 0.333, "z": 0.333}}'
+)
+
+
+def test_rounded_rows_of_format_1_open_whole_by_the_upgrade_step():
+    saved = json.loads(ROUNDED + "}")
+    with pytest.raises(ValueError, match=r"(?s)sums to 0.999.*as_typed=True"):
         HMM(**saved)
-    assert dataclasses.asdict(upgraded(saved)) == saved | {"as_typed": True}
+    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
+
+
+def test_rounded_rows_of_format_2_open_whole():
+    saved = json.loads(ROUNDED + ', "as_typed": true}')
+    assert dataclasses.asdict(HMM(**saved)) == saved
+
+
+@pytest.mark.parametrize("ending", ["}", ', "as_typed": true}'])
+def test_rounded_rows_sample_as_in_version_1_by_the_upgrade_step(ending):
+    saved = json.loads(ROUNDED + ending)
+    with pytest.raises(ValueError, match=r"(?s)sums to 0.999.*normalize=True"):
+        sample(whole(saved), 1)
+    model = upgrade_step("HMM(**saved, normalize", saved=saved)
+    assert "".join(sample(model, 12, random.Random(1))[1]) == "zxyzxyxzzxyy"
+
+
+def test_other_upgrade_steps():
+    m = SimpleNamespace(**vars(casino()))
+    assert upgrade_step("bare_viterbi(", m=m, observations="66")[0] == ["L", "L"]
+    assert upgrade_step("estimate(", runs=[["aa", "xy"]]) == coin()
+    assert upgrade_step("repr(", model=coin()).startswith("HMM(start={'a': 1}, ")
+    names = {10, 9}
+    assert list(random_model(names, "x").start) == [10, 9]  # "10" sorts before "9"
+    in_order = upgrade_step("list(", names=names)
+    assert list(random_model(in_order, "x").start) == [*names]
 
 
 def test_all_lists_the_public_names_and_the_docs_name_them():
@@ -551,14 +615,14 @@ def scripted(*points):
     return SimpleNamespace(random=iter(points).__next__)
 
 
-@pytest.mark.parametrize("p", [0.167, 0.166])
+@pytest.mark.parametrize("p", [1 / 6, 0.166667])
 def test_roll_gives_each_face_its_share_of_the_line(p):
     rng = scripted(*[(step + 0.5) / 6000 for step in range(6000)])
     die = dict.fromkeys("123456", p)
     assert Counter(roll(die, rng) for _ in range(6000)) == dict.fromkeys(die, 1000)
 
 
-@pytest.mark.parametrize("p", [0.498, 0.5, 0.502, Fraction(499, 1000)])
+@pytest.mark.parametrize("p", [0.499999, 0.5, 0.500001, Fraction("0.499999")])
 def test_roll_never_gives_an_outcome_of_probability_zero(p):
     die = {"first": 0, "a": p, "middle": 0, "b": p, "last": 0}
     rng = scripted(0.0, 0.5 + 2**-53, 1 - 2**-53)
@@ -601,12 +665,6 @@ def test_seed_gives_the_run_that_version_1_gave():
         "12211121223312122121",
         "RRBBRRBRBBRRRBBBRRBB",
     )
-
-
-def test_rounded_rows_sample_alike_scaled_or_as_typed():
-    typed = coin(emission={"a": dict.fromkeys("xyz", 0.33)}, as_typed=True)
-    exact = coin(emission={"a": dict.fromkeys("xyz", 1 / 3)})
-    assert sample(typed, 99, random.Random(1)) == sample(exact, 99, random.Random(1))
 
 
 def test_sample_checks_a_row_that_was_changed_behind_the_model():
@@ -661,9 +719,17 @@ def test_viterbi_finds_the_best_of_every_path():
 def test_first_impossible_position_is_named(function):
     for model, seen, _ in IMPOSSIBLE:
         at = first_impossible_position(model, seen)
-        message = f"no path can produce {seen[at]!r} at position {at}"
+        message = f"no path can produce {seen[at]!r:.60} at position {at}"
         with raises(ValueError, message):
             function(model, seen)
+
+
+@pytest.mark.parametrize("function", [viterbi, posterior, expected_counts])
+def test_long_evidence_does_not_bury_the_position(function):
+    model = HMM({0: 1}, {state: {state: 1} for state in range(200)})
+    with pytest.raises(ValueError, match="at position 1$") as caught:
+        function(model, [None, dict.fromkeys(range(1, 200), 0.5)])
+    assert len(str(caught.value)) < 120
 
 
 def test_log_joint_scores_every_path():
@@ -722,6 +788,21 @@ def test_ties_go_to_the_first_listed_state(states):
 
 
 def test_viterbi_does_not_copy_its_paths():
+    allocated = []
+
+    def rolls():
+        yield from "123456" * 1000
+        tracemalloc.start()
+        yield "6"
+        allocated.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+
+    model = casino()
+    bare_viterbi(model.start, model.transition, model.emission, rolls())
+    assert allocated[0] < 2000  # a copy of one path would take 48,000 bytes
+
+
+def test_viterbi_needs_little_memory():
     rolls = "123456" * 2000
     _, peak = memory_of(lambda: viterbi(casino(), rolls))
     assert peak < 150 * len(rolls)
@@ -927,6 +1008,28 @@ def test_format_table_does_not_take_rows_for_columns():
         format_table(casino().transition, "FL")
     with raises(TypeError, "a column must be a dict, not [0.5, 0.5]"):
         format_table([[0.5, 0.5]], "x")
+
+
+def test_model_prints_a_row_per_state_with_every_cell():
+    assert str(ONE_WAY).splitlines() == [
+        "   start  to a  to b  emits x  emits y  emits z",
+        "a  1      0.5   0.5   1        0        0",
+        "b  0      0     1     0        1        0",
+    ]
+
+
+def test_format_model_follows_names_whatever_their_order():
+    start, moves = {2: 0.125, 1: 0.875}, {1: {2: 1 / 3, 1: 2 / 3}, 2: {1: 1}}
+    assert format_model(HMM(start, moves), digits=2).splitlines() == [
+        "   start  to 1  to 2",
+        "1  0.88   0.67  0.33",
+        "2  0.13   1     0",
+    ]
+    model = HMM(start, moves, {2: {1: 1}, 1: {"start": 1}})
+    assert format_model(model).splitlines()[:2] == [
+        "   start  to 1    to 2    emits 1  emits start",
+        "1  0.875  0.6667  0.3333  0        1",
+    ]
 
 
 def test_format_trellis_marks_nothing_that_cannot_happen():
@@ -1310,12 +1413,37 @@ SHORT_ROLLS = "31511624644664424531132163116415213362514454363165662656666665116
 
 
 @pytest.mark.parametrize("options", [{}, {"tolerance": 0.01}, {"tolerance": 99}])
-def test_training_ends_at_the_first_two_small_changes_that_do_not_grow(options):
-    steps = islice(baum_welch(casino(), SHORT_ROLLS, **options), 500)
-    changes = [new - old for (_, old), (_, new) in pairwise(steps)]
+def test_training_ends_when_likelihood_and_probabilities_first_settle(options):
+    steps = list(islice(baum_welch(casino(), SHORT_ROLLS, **options), 2000))
     tolerance = options.get("tolerance", 1e-6)
-    calm = [max(a, b) < tolerance and b <= a for a, b in pairwise(changes)]
+    cells = [[p for _, row in rows_of(vars(m)) for p in row.values()] for m, _ in steps]
+    moved = [max(abs(a - b) for a, b in zip(*pair)) for pair in pairwise(cells)]
+    changes = [abs(new - old) for (_, old), (_, new) in pairwise(steps)]
+    calm = [
+        max(a, b, move) < tolerance and b <= a
+        for (a, b), move in zip(pairwise(changes), moved[1:])
+    ]
     assert calm.index(True) == len(calm) - 1
+
+
+def coins(a, b):
+    """Return two coins that never switch, with these chances of heads."""
+    return with_dice(casino(0, 0), {"H": a, "T": 1 - a}, {"H": b, "T": 1 - b})
+
+
+@pytest.mark.parametrize(
+    ("table", "model", "data"),
+    [
+        ("start", casino(), [[{"F": 1.001, "L": 1}]]),
+        ("transition", casino(0.5, 0.5), [[{"F": 1}, {"F": 1.001, "L": 1}]]),
+        ("emission", coins(0.5001, 0.4999), ["HH", "TT", "HT"]),
+    ],
+)
+def test_training_goes_on_while_any_table_moves(table, model, data):
+    fixed = {"start", "transition", "emission"} - {table}
+    steps = list(islice(baum_welch(model, *data, fixed=fixed), 9))
+    assert steps[2][1] == approx(steps[0][1], abs=1e-6)  # the likelihood is flat
+    assert len(steps) == 9
 
 
 def test_training_ends_when_nothing_changes():
@@ -1354,12 +1482,20 @@ def test_state_never_visited_or_never_left_keeps_its_row():
 
 
 @pytest.mark.parametrize("pseudocount", [0, 1])
-@pytest.mark.parametrize("p", [0.5, 0.50001])
-def test_training_that_stalls_is_refused_at_the_end(p, pseudocount):
-    steps = baum_welch(nearly_twins(p), "ab" * 50, pseudocount=pseudocount)
+def test_training_that_stalls_is_refused_at_the_end(pseudocount):
+    steps = baum_welch(nearly_twins(0.5), "ab" * 50, pseudocount=pseudocount)
     assert [log_p for _, log_p in islice(steps, 3)] == approx([100 * log(0.5)] * 3)
     with pytest.raises(ValueError, match="stalled: 'F' and 'L' .* random_model"):
         list(steps)
+
+
+def test_twins_may_have_unequal_shares_and_float_noise():
+    dice = {"a": 0.3, "b": 0.7}, {"a": 1 - 0.7, "b": 0.7}
+    guess = dataclasses.replace(
+        with_dice(casino(), *dice), start={"F": 2 / 3, "L": 1 / 3}
+    )
+    with raises(ValueError, "stalled: 'F' and 'L' are twins"):
+        list(baum_welch(guess, "a" * 40 + "b" * 40, "ab"))
 
 
 def equal_moves(*dice):
@@ -1374,7 +1510,7 @@ THREE_RUNS = "x" * 20 + "y" * 20 + "z" * 20
 @pytest.mark.parametrize("third", [[0.8, 0.1, 0.1], [0.1, 0.45, 0.45]])
 def test_twins_beside_a_third_state_are_refused(third):
     guess = equal_moves(THIRDS, dict(zip("xyz", third)), THIRDS)
-    with raises(ValueError, "stalled: 0 and 2 emitted alike"):
+    with raises(ValueError, "stalled: 0 and 2 are twins"):
         list(baum_welch(guess, THREE_RUNS))
     with raises(ValueError, "stalled"):  # this evidence is the same for both twins
         list(baum_welch(guess, [*THREE_RUNS, None, {0: 1, 1: 2, 2: 1}]))
@@ -1387,8 +1523,7 @@ def test_guess_without_twins_reaches_what_they_miss():
 
 
 def test_dice_that_began_apart_may_end_alike():
-    coins = with_dice(casino(0, 0), {"H": 0.6, "T": 0.4}, {"H": 0.4, "T": 0.6})
-    *_, (_, log_p) = baum_welch(coins, "HHTHT", "HTHTH", "THHHT")
+    *_, (_, log_p) = baum_welch(coins(0.6, 0.4), "HHTHT", "HTHTH", "THHHT")
     assert log_p == approx(9 * log(0.6) + 6 * log(0.4), abs=1e-5)  # -10.095175
 
 
@@ -1399,30 +1534,38 @@ def test_evidence_that_tells_states_apart_is_no_stall(model):
     assert log_p > 3 * log(3 / 4) + log(1 / 4) + 4 * log(1 / 2) - 1e-4  # FFFFLLLL
 
 
-@pytest.mark.parametrize(
-    ("p", "counts", "stalled"),
-    [
-        (0.5, [(50, 50), (51, 49)], True),
-        (0.51, [(50, 50), (51, 49)], True),
-        (0.52, [(50, 50), (51, 49)], False),
-        (0.5, [(50, 50), (52, 48)], False),
-        (0.5, [(1, 999), (5, 995)], False),
-    ],
-)
-def test_dice_within_three_percent_count_as_alike(p, counts, stalled):
-    # The first symbol pins each sequence to a state, whose die becomes its counts.
-    model = HMM(
-        {"f": 0.5, "l": 0.5},
-        {"f": {"F": 1}, "l": {"L": 1}, "F": {"F": 1}, "L": {"L": 1}},
-        {"f": {"f": 1}, "l": {"l": 1}, "F": HALVES, "L": {"a": p, "b": 1 - p}},
-    )
-    data = [first + "a" * a + "b" * b for first, (a, b) in zip("fl", counts)]
-    if stalled:
-        with raises(ValueError, "stalled"):
-            list(baum_welch(model, *data))
-    else:
-        *_, (trained, _) = baum_welch(model, *data)
-        assert trained.emission["L"]["a"] == approx(counts[1][0] / sum(counts[1]))
+def test_chain_of_equal_dice_learns_a_motif():
+    die = dict.fromkeys("ACGT", 0.25)
+    chain = HMM({0: 1}, {0: {1: 1}, 1: {2: 1}, 2: {2: 1}}, dict.fromkeys(range(3), die))
+    *_, (trained, log_p) = baum_welch(chain, "AAG")
+    assert log_p == 0
+    assert [trained.emission[state][base] for state, base in enumerate("AAG")] == [
+        1
+    ] * 3
+
+
+def test_close_coins_that_never_switch_end_normally():
+    *_, (_, log_p) = baum_welch(coins(0.505, 0.495), "HHTT", "HTHT", "THHT")
+    assert log_p == approx(12 * log(0.5))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nearly_uniform_guess_climbs_off_its_plateau(seed):
+    rng = random.Random(seed)
+
+    def die(faces):
+        return {face: rng.uniform(0.95, 1.05) for face in faces}
+
+    moves, dice = ({state: die(faces) for state in "ab"} for faces in ("ab", "xy"))
+    guess = HMM(die("ab"), moves, dice, normalize=True)
+    *_, (_, log_p) = baum_welch(guess, "x" * 40 + "y" * 40)
+    assert log_p == approx(39 * log(39 / 40) + log(1 / 40), abs=1e-4)
+
+
+def test_any_sequence_may_tell_equal_dice_apart():
+    for data in (["ab", [{"F": 1}]], [[{"F": 1}], "ab"]):
+        steps = baum_welch(nearly_twins(0.5), *data, fixed=["start", "transition"])
+        assert list(steps)[-1][1] == approx(3 * log(0.5))
 
 
 def test_near_twins_beside_a_third_state_are_no_stall():
@@ -1521,8 +1664,16 @@ class Tensor:
 
 @pytest.mark.parametrize("kind", [set, frozenset, Counter, dict.fromkeys, Matrix])
 def test_unordered_or_two_dimensional_observations_are_refused(kind):
-    with pytest.raises(TypeError, match=r"must be a flat, ordered sequence.*ravel\(\)"):
+    with pytest.raises(TypeError, match="must be a flat, ordered sequence.*one column"):
         viterbi(casino(), kind("1236"))
+
+
+def test_table_is_refused_as_the_names():
+    with pytest.raises(TypeError, match="^symbols must be .* Matrix.*one column"):
+        random_model("ab", Matrix(["the column's name"]))
+    with pytest.raises(TypeError, match="^states must be .* Matrix.*one column"):
+        estimate(("a", "x"), states=Matrix(["the column's name"]))
+    assert list(random_model(ONE_WAY.transition, "x").start) == ["a", "b"]
 
 
 def test_unordered_states_are_refused():
@@ -1544,7 +1695,8 @@ def test_unordered_states_are_refused():
         (("1", []), TypeError, "unknown symbol ('1', []) at position 2"),
         (6, ValueError, "unknown symbol 6 at position 2; known ones include ['1', '2'"),
         ("\n", ValueError, "unknown symbol '\\n' at position 2"),
-        (nan, ValueError, "None marks a missing one"),
+        (nan, ValueError, "If nothing was observed there, pass None"),
+        ("7", ValueError, "if the symbol is new, it needs a place in the model"),
     ],
 )
 def test_bad_observation_is_refused(observation, error, message):
@@ -1554,7 +1706,7 @@ def test_bad_observation_is_refused(observation, error, message):
 
 def test_message_lists_only_a_few_symbols():
     model = coin(emission={"a": dict.fromkeys(range(1000), 0.001)})
-    with pytest.raises(ValueError, match=r"\[0, 1, 2, 3, 4, 5, 6, 7\]. None .* one$"):
+    with pytest.raises(ValueError, match=r"\[0, 1, 2, 3, 4, 5, 6, 7\]. If .* model$"):
         viterbi(model, "what")
 
 
@@ -1811,16 +1963,14 @@ def test_demo_shows_the_urns_and_the_casino(demo):
 
 
 def test_demo_counts_come_out_near_the_expected(demo):
-    def numbers(label):
-        rows = re.findall(rf"^[FL] {label} (.*)", demo, re.MULTILINE)
-        return [float(cell) for row in rows for cell in row.split()]
-
-    fair, loaded = [*[0.167] * 6, 0.9, 0.1, 0.667], [*[0.1] * 5, 0.5, 0.2, 0.8, 0.333]
-    assert numbers("expected") == fair + loaded
-    assert numbers("counted") == approx(fair + loaded, abs=0.03)
-    assert numbers("counted") != fair + loaded
-    heads = "               1     2     3     4     5     6  to F  to L  time"
-    assert f"\n{heads}\nF counted  0." in demo
+    rows = re.findall(r"^[FL]  (\d.*)", demo, re.MULTILINE)
+    cells = [float(cell) for row in rows for cell in row.split()]
+    expected, counted = cells[:18], cells[18:]
+    assert expected == [1, 0.9, 0.1, *[0.167] * 6] + [0, 0.2, 0.8, *[0.1] * 5, 0.5]
+    assert counted == approx(expected, abs=0.03)
+    assert counted != expected
+    (fair,) = re.findall(r"10,000 steps, ([\d.]+)% fair", demo)
+    assert float(fair) == approx(66.7, abs=3)
 
 
 def test_seed_repeats_a_run_under_any_hash_seed(demo):
@@ -1853,6 +2003,7 @@ def test_bad_rolls_get_a_short_message(rolls, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+    assert "None" not in result.stderr  # which cannot be typed here
 
 
 def test_help_works_and_import_is_silent():
