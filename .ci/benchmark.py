@@ -10,12 +10,14 @@ A peer runs in the fastest of its forms: NLTK's best_path or best_path_simple, o
 rows stored as logs; hmmlearn's "log" or "scaling". hmmlearn gets all the sequences
 in one call. The two take turns, and the median of nine rounds counts. A peer's
 model is built beforehand; hmmlearn's conversion of symbols to integers is timed.
-A Baum-Welch update is timed as one of a run, and sampling against a fresh
-random.choices per word. The exit status is 1 if a figure misses its target.
+A Baum-Welch update is timed as one of a run, for the peers too, and sampling against
+a fresh random.choices per word. NLTK has no posterior, so its forward and backward
+tables are multiplied. The exit status is 1 if a figure misses its target.
 """
 
 import gc
 import io
+import logging
 import math
 import platform
 import random
@@ -26,7 +28,7 @@ import tracemalloc
 from contextlib import redirect_stdout
 from functools import partial
 from importlib.metadata import version
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -35,17 +37,31 @@ from nltk.probability import DictionaryConditionalProbDist, DictionaryProbDist
 from nltk.tag.hmm import HiddenMarkovModelTagger, HiddenMarkovModelTrainer
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from hmm_ref import HMM, baum_welch, casino, log_joint, log_likelihood, sample, viterbi
+from hmm_ref import (
+    HMM,
+    baum_welch,
+    casino,
+    log_joint,
+    log_likelihood,
+    posterior,
+    sample,
+    viterbi,
+)
 
 
 def symbols_of(model):
     return sorted({symbol for die in model.emission.values() for symbol in die})
 
 
+def untagged(sequences):
+    return [[(symbol, None) for symbol in seen] for seen in sequences]
+
+
 class Nltk:
     """A model in NLTK's form."""
 
-    FORMS = {viterbi: ["best_path", "best_path_simple"], log_likelihood: [None]}
+    DECODERS, FORMS = ["best_path", "best_path_simple"], [None]
+    RUN = 5  # updates that share one set-up
 
     def __init__(self, model, form):
         def die(row):
@@ -68,14 +84,24 @@ class Nltk:
         return list(map(getattr(self.tagger, self.form), sequences))
 
     def log_likelihood(self, sequences):
-        untagged = ([(symbol, None) for symbol in seen] for seen in sequences)
-        return sum(map(self.tagger.log_probability, untagged)) * math.log(2)
+        return sum(map(self.tagger.log_probability, untagged(sequences))) * math.log(2)
 
-    def update(self, seen):
-        untagged = [(symbol, None) for symbol in seen]
+    def posterior(self, sequences):
+        tables = []
+        for seen in untagged(sequences):
+            logs = self.tagger._forward_probability(seen)
+            logs += self.tagger._backward_probability(seen)
+            weights = np.exp2(logs - logs.max(axis=1, keepdims=True))
+            tables.append(weights / weights.sum(axis=1, keepdims=True))
+        return np.concatenate(tables)
+
+    def train(self, sequences, updates):
         with redirect_stdout(io.StringIO()):
             HiddenMarkovModelTrainer().train_unsupervised(
-                [untagged], model=self.tagger, max_iterations=1
+                untagged(sequences),
+                model=self.tagger,
+                max_iterations=updates,
+                convergence_logprob=0,
             )
 
     def moves(self):
@@ -86,7 +112,8 @@ class Nltk:
 class Hmmlearn:
     """A model in hmmlearn's form."""
 
-    FORMS = {viterbi: ["log", "scaling"], log_likelihood: ["log", "scaling"]}
+    DECODERS = FORMS = ["log", "scaling"]
+    RUN = 50
 
     def __init__(self, model, form):
         self.states, symbols = list(model.transition), symbols_of(model)
@@ -100,15 +127,17 @@ class Hmmlearn:
             n_features=len(symbols),
             implementation=form,
             init_params="",
-            n_iter=1,
+            n_iter=self.RUN,
+            tol=-math.inf,
         )
         self.hmm.startprob_ = np.array([model.start.get(s, 0) for s in self.states])
         self.hmm.transmat_ = matrix(model.transition, self.states)
         self.hmm.emissionprob_ = matrix(model.emission, symbols)
 
     def batched(self, sequences):
-        codes = [self.codes[symbol] for seen in sequences for symbol in seen]
-        return np.array(codes).reshape(-1, 1), [len(seen) for seen in sequences]
+        lengths = list(map(len, sequences))
+        codes = map(self.codes.__getitem__, chain.from_iterable(sequences))
+        return np.fromiter(codes, int, sum(lengths)).reshape(-1, 1), lengths
 
     def viterbi(self, sequences):
         _, codes = self.hmm.decode(*self.batched(sequences))
@@ -118,8 +147,14 @@ class Hmmlearn:
     def log_likelihood(self, sequences):
         return self.hmm.score(*self.batched(sequences))
 
-    def update(self, seen):
-        self.hmm.fit(*self.batched([seen]))
+    def posterior(self, sequences):
+        return self.hmm.predict_proba(*self.batched(sequences))
+
+    def train(self, sequences, updates):
+        self.hmm.n_iter = updates
+        self.hmm.fit(*self.batched(sequences))
+        if self.hmm.monitor_.iter != updates:
+            sys.exit(f"hmmlearn stopped short of {updates} updates")
 
     def moves(self):
         return self.hmm.transmat_.ravel()
@@ -156,12 +191,16 @@ def cpg_model(rng):
 
 
 def tagger_model(rng):
-    """17 tags and 5,000 words, by Zipf's law. Nine words in ten have 1 or 2 tags."""
-    weights = {tag: {} for tag in range(17)}
-    for rank in range(1, 5001):
+    """17 tags and 5,000 words, by Zipf's law. Nine words in ten have 1 or 2 tags.
+
+    As in a model from `estimate`, the tags are strings and every cell is listed.
+    """
+    words = [f"word{rank}" for rank in range(1, 5001)]
+    weights = {f"tag{number}": dict.fromkeys(words, 0) for number in range(17)}
+    for rank, word in enumerate(words, 1):
         (count,) = rng.choices([1, 2, 3, 4], [60, 30, 7, 3])
-        for tag in rng.sample(range(17), count):
-            weights[tag][f"word{rank}"] = 1 / (rank * count)
+        for tag in rng.sample(list(weights), count):
+            weights[tag][word] = 1 / (rank * count)
     return dense_model({tag: scaled(row) for tag, row in weights.items()}, rng)
 
 
@@ -183,29 +222,34 @@ def compare(function, model, sequences, peer):
     def ours():
         return [function(model, seen) for seen in sequences]
 
-    forms = [peer(model, form) for form in peer.FORMS[function]]
-    jobs = [partial(getattr(form, function.__name__), sequences) for form in forms]
+    forms = peer.DECODERS if function is viterbi else peer.FORMS
+    calls = [getattr(peer(model, form), function.__name__) for form in forms]
+    jobs = [partial(call, sequences) for call in calls]
     for theirs in jobs:
         if function is viterbi:  # paths may tie, so compare their scores
             expected = sum(map(partial(log_joint, model), theirs(), sequences))
             got = sum(log_p for _, log_p in ours())
+        elif function is posterior:
+            expected = theirs()
+            got = [list(column.values()) for column in chain(*ours())]
         else:
             expected, got = theirs(), sum(ours())
-        if not math.isclose(expected, got, rel_tol=1e-6):  # NLTK keeps 32-bit floats
+        if not np.allclose(expected, got, rtol=1e-6):  # NLTK keeps 32-bit floats
             sys.exit(f"{peer.__name__} gives {expected}, but {function.__name__} {got}")
     return min(time_ratio(theirs, ours) for theirs in jobs)
 
 
-def compare_updates(model, seen, peer):
+def compare_updates(model, sequences, peer):
     ratios = []
-    for form in peer.FORMS[log_likelihood]:
-        theirs, ours = peer(model, form), baum_welch(model, seen, tolerance=0)
-        theirs.update(seen)
+    for form in peer.FORMS:
+        theirs, ours = peer(model, form), baum_welch(model, *sequences, tolerance=0)
+        theirs.train(sequences, 1)
         _, (updated, _) = islice(ours, 2)
         moves = [p for row in updated.transition.values() for p in row.values()]
         if not np.allclose(theirs.moves(), moves, rtol=1e-3):
             sys.exit(f"{peer.__name__} learns {theirs.moves()}, but hmm_ref {moves}")
-        ratios.append(time_ratio(partial(theirs.update, seen), partial(next, ours)))
+        run = partial(theirs.train, sequences, peer.RUN)
+        ratios.append(time_ratio(run, partial(next, ours)) / peer.RUN)
     return min(ratios)
 
 
@@ -231,24 +275,26 @@ def figures():
     """Yield (description, figure, lowest allowed, highest allowed)."""
     rng = random.Random(1)
     dense, sparse = linked_model(16, 16, rng), linked_model(1500, 3, rng)
+    cpg, tagger = cpg_model(rng), tagger_model(rng)
     for function, name, model, count, length, floors in [
         (viterbi, "casino", casino(), 1, 20_000, {Nltk: 2, Hmmlearn: 0}),
         (viterbi, "casino", casino(), 200, 100, {Nltk: 2, Hmmlearn: 0}),
         (viterbi, "16 dense states", dense, 1, 2000, {Nltk: 2, Hmmlearn: 0}),
-        (viterbi, "CpG", cpg_model(rng), 1, 5000, {Nltk: 12, Hmmlearn: 0}),
-        (viterbi, "tagger", tagger_model(rng), 100, 20, {Nltk: 4.5, Hmmlearn: 0}),
+        (viterbi, "CpG", cpg, 1, 5000, {Nltk: 12, Hmmlearn: 0}),
+        (viterbi, "tagger", tagger, 100, 20, {Nltk: 4.5, Hmmlearn: 0}),
         (viterbi, "1,500 sparse states", sparse, 1, 200, {Hmmlearn: 4}),
         (log_likelihood, "casino", casino(), 1, 10_000, {Nltk: 11, Hmmlearn: 0}),
+        (posterior, "tagger", tagger, 100, 20, {Nltk: 2, Hmmlearn: 0}),
+        (baum_welch, "casino", casino(), 1, 10_000, {Nltk: 8, Hmmlearn: 0}),
+        (baum_welch, "tagger", tagger, 100, 20, {Nltk: 2, Hmmlearn: 0}),
     ]:
         sequences = [sample(model, length, rng)[1] for _ in range(count)]
+        ratio = (
+            compare_updates if function is baum_welch else partial(compare, function)
+        )
         for peer, floor in floors.items():
             work = f"{function.__name__}, {name}, {count} x {length:,}: {peer.__name__}"
-            yield work, compare(function, model, sequences, peer), floor, math.inf
-
-    _, rolls = sample(casino(), 10_000, rng)
-    for peer, floor in {Nltk: 8, Hmmlearn: 0}.items():
-        work = f"baum_welch, an update, casino, 1 x 10,000: {peer.__name__}"
-        yield work, compare_updates(casino(), rolls, peer), floor, math.inf
+            yield work, ratio(model, sequences, peer), floor, math.inf
 
     for size, floor in [(2, 10), (17, 0)]:
         dice = {state: random_die(range(20_000), rng) for state in range(size)}
@@ -271,6 +317,7 @@ def main():
     # Otherwise walking those objects is billed to whichever job is running.
     gc.freeze()
     np.seterr(over="ignore")  # NLTK's log of 0 is too low for its own 32-bit floats
+    logging.disable()  # hmmlearn warns that the tagger has more cells than data
     print(f"Python {platform.python_version()} on {platform.machine()}", end=", ")
     print(f"NLTK {version('nltk')}, hmmlearn {version('hmmlearn')}")
     missed = False
