@@ -21,6 +21,7 @@ from itertools import cycle, islice, pairwise, product
 from math import exp, inf, log, nan
 from numbers import Integral, Real
 from pathlib import Path
+from statistics import NormalDist
 from types import MappingProxyType, SimpleNamespace
 
 import pytest
@@ -1549,15 +1550,19 @@ def test_close_coins_that_never_switch_end_normally():
     assert log_p == approx(12 * log(0.5))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_nearly_uniform_guess_climbs_off_its_plateau(seed):
+def nearly_uniform(symbols, seed):
     rng = random.Random(seed)
 
     def die(faces):
-        return {face: rng.uniform(0.95, 1.05) for face in faces}
+        return {face: 1 + 0.005 * rng.random() for face in faces}
 
-    moves, dice = ({state: die(faces) for state in "ab"} for faces in ("ab", "xy"))
-    guess = HMM(die("ab"), moves, dice, normalize=True)
+    moves, dice = ({state: die(faces) for state in "ab"} for faces in ("ab", symbols))
+    return HMM(die("ab"), moves, dice, normalize=True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nearly_uniform_guess_climbs_off_its_plateau(seed):
+    guess = nearly_uniform("xy", seed)
     *_, (_, log_p) = baum_welch(guess, "x" * 40 + "y" * 40)
     assert log_p == approx(39 * log(39 / 40) + log(1 / 40), abs=1e-4)
 
@@ -1759,11 +1764,11 @@ def test_no_observations():
 
 @pytest.fixture(scope="module")
 def lesson():
-    """Return the lesson's functions, without running its examples."""
+    """Return the lesson's functions and data, without running its examples."""
     text = Path(__file__).with_name("examples.txt").read_text(encoding="utf-8")
     names = {}
     for example in doctest.DocTestParser().get_examples(text):
-        if example.source.startswith(("from ", "def ", "BEGIN ")):
+        if example.source.startswith(("from ", "def ", "BEGIN ", "text ", "town ")):
             exec(example.source, names)
     return SimpleNamespace(**names)
 
@@ -1900,10 +1905,39 @@ WRONG_DECODERS = {
 }
 
 
+ONLY_AT_EXTREMES = ["adds 1e-300", "log(0) as -1000", "rescales"]
+
+
 @pytest.mark.parametrize("bug", WRONG_DECODERS)
-def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug):
-    model, seen = lesson.failing_case(WRONG_DECODERS[bug])
+def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
+    options = {"power": 1000} if bug in ONLY_AT_EXTREMES else {}
+    model, seen = lesson.failing_case(WRONG_DECODERS[bug], **options)
     assert len(viterbi(model, seen)[0]) == len(seen) > 0  # possible, and still whole
+    assert 0 < len(capsys.readouterr().out) < 300
+
+
+@pytest.mark.parametrize(
+    ("bug", "why"),
+    [
+        ("reversed", r"expected \[.*\], got \[.*\], whose log is lower by \w"),
+        ("one short", r"expected \['\w+'\], got \[\]: 0 states but 1 observations"),
+        ("returns nothing", r"expected \['\w+'\], got None"),
+        ("needs every entry", r"raised KeyError\("),
+        ("empties its input", "changed its input"),
+    ],
+)
+def test_checker_says_why(lesson, bug, why, capsys):
+    lesson.failing_case(WRONG_DECODERS[bug])
+    assert re.match(why, capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", ["viterbi", "log_joint", "isclose", "deepcopy"])
+def test_checker_that_lacks_an_import_does_not_blame_the_student(
+    lesson, name, monkeypatch
+):
+    monkeypatch.delitem(lesson.failing_case.__globals__, name)
+    with raises(NameError, name):
+        lesson.failing_case(decoder())
 
 
 def test_checker_passes_a_right_decoder_that_breaks_ties_another_way(lesson):
@@ -1911,19 +1945,150 @@ def test_checker_passes_a_right_decoder_that_breaks_ties_another_way(lesson):
         move = dict(reversed(model.transition.items()))
         return student(changed(model, transition=move), seen)[0]
 
-    assert lesson.failing_case(backwards) is None
+    assert lesson.failing_case(backwards, power=1000) is None
+
+
+def test_checker_tries_gaps_only_when_asked(lesson):
+    assert lesson.failing_case(lesson.my_viterbi, gaps=True) is None
+
+    def takes_gaps_for_symbols(model, seen):
+        return student(model, seen)[0]
+
+    assert lesson.failing_case(takes_gaps_for_symbols) is None
+    assert None in lesson.failing_case(takes_gaps_for_symbols, gaps=True)[1]
+
+
+def scaled_forward(model, seen):
+    """The textbook's forward pass: plain numbers, each column divided by its total."""
+    move, ahead, log_p = model.transition, model.start, 0
+    for symbol in seen:
+        now = {s: ahead.get(s, 0) * model.emission[s].get(symbol, 0) for s in move}
+        total = sum(now.values())
+        log_p += log(total)
+        ahead = {s: sum(now[r] / total * move[r].get(s, 0) for r in move) for s in move}
+    return log_p
+
+
+def test_checker_passes_scaling_unless_asked_for_extremes(lesson):
+    assert lesson.failing_case(scaled_forward, lesson.total_fault) is None
+    assert lesson.failing_case(scaled_forward, lesson.total_fault, power=1000)
 
 
 @pytest.mark.parametrize(
-    "bug",
-    [{"combine": max}, {"ln": lambda p: log(p + 1e-300)}, {"tidy": below_the_leader}],
+    ("bug", "power"),
+    [
+        ({"combine": max}, 50),
+        ({"ln": lambda p: log(p + 1e-10)}, 50),
+        ({"ln": lambda p: log(p + 1e-300)}, 1000),
+        ({"tidy": below_the_leader}, 1000),
+    ],
 )
-def test_checker_returns_a_case_for_a_wrong_likelihood(lesson, bug):
+def test_checker_returns_a_case_for_a_wrong_likelihood(lesson, bug, power):
     def likelihood(model, seen):
         return student(model, seen, **{"combine": lesson.log_sum} | bug)[1]
 
-    model, seen = lesson.failing_case(likelihood, lesson.is_total)
+    model, seen = lesson.failing_case(likelihood, lesson.total_fault, power)
     assert likelihood(model, seen) != approx(lesson.my_forward(model, seen), rel=1e-10)
+
+
+@pytest.mark.parametrize("answer", [None, nan, 1.0])
+def test_checker_shows_a_wrong_likelihood(lesson, answer, capsys):
+    model, seen = lesson.failing_case(lambda *_: answer, lesson.total_fault)
+    why = f"expected {log_likelihood(model, seen)}, got {answer}\n"
+    assert capsys.readouterr().out == why
+
+
+def test_stray_reading_does_not_force_a_path(lesson):
+    bells = {"a": NormalDist(0, 1), "b": NormalDist(40, 1)}
+    model = HMM({"a": 1}, {"a": {"a": 0.9, "b": 0.1}, "b": {"b": 1}})
+
+    def decode(*readings):
+        return "".join(viterbi(model, [lesson.evidence(bells, x) for x in readings])[0])
+
+    assert decode(0, 39, 2, 2) == "aaaa"
+    assert decode(0, 39, 41, 40) == "abbb"
+    with raises(ValueError, "at position 1"):
+        decode(0, 1e6)
+
+
+def test_reading_underflows_in_all_states_or_in_none(lesson):
+    bells = {
+        "a": NormalDist(0, 0.01),
+        "b": NormalDist(40, 30),
+        "c": NormalDist(-900, 1),
+    }
+    readings = [sign * 1.05**n for sign in (1, -1) for n in range(300)]
+    alive = {sum(map(bool, lesson.evidence(bells, x).values())) for x in readings}
+    assert alive == {0, 3}
+
+
+def test_learn_takes_one_flat_sequence_as_one(lesson):
+    pages = ["home", "cart", "pay"]
+    model = lesson.learn("ABC", pages, pages, guesses=2)
+    assert exp(log_likelihood(model, pages)) == approx(1, abs=1e-4)
+    rolls = list("1" * 20 + "6" * 20)
+    model = lesson.learn("FL", "16", rolls, guesses=2, stay=0.5)
+    stays = sorted(row[state] for state, row in model.transition.items())
+    assert stays == approx([19 / 20, 1], abs=1e-4)
+
+
+def test_learn_lets_the_modules_guards_speak(lesson):
+    pages = ["home", "cart", "pay"]
+    with raises(ValueError, "unknown symbol 'h'"):
+        lesson.learn("AB", pages, *pages)
+    with raises(TypeError, "write *sequences"):
+        lesson.learn("AB", pages, [pages, pages])
+
+
+def test_learn_climbs_off_a_plateau_where_a_loose_tolerance_stops(lesson):
+    truth = with_dice(casino(0.05, 0.05), {"H": 0.9, "T": 0.1}, {"H": 0.1, "T": 0.9})
+    _, flips = sample(truth, 100, random.Random(0))
+    learn = partial(lesson.learn, "ab", "HT", flips, guesses=1, stay=0.3)
+    loose, default = (
+        log_likelihood(m, flips) for m in (learn(tolerance=0.01), learn())
+    )
+    assert loose + 10 < log_likelihood(truth, flips) < default
+
+
+def test_nearly_uniform_guess_climbs_off_its_plateau_on_english(lesson):
+    letters = [c for c in lesson.text.lower() if c.isalpha()][:200]
+    one_state = sum(n * log(n / 200) for n in Counter(letters).values())
+    steps = list(baum_welch(nearly_uniform(sorted(set(letters)), 0), letters))
+    assert steps[3][1] == approx(one_state, abs=1e-3)
+    assert steps[-1][1] == approx(-524.13, abs=0.2)  # hmmlearn, after 2,000 updates
+
+
+def test_saved_text_keeps_every_name_and_number(lesson):
+    partial_table = HMM({"\u00e9": 0.5}, {"\u00e9": {}}, as_typed=True)
+    numbered = random_model([0, 1, "0", ("s", 1)], [6, "6"], random.Random(1))
+    for model in (partial_table, numbered):
+        assert lesson.from_text(lesson.to_text(model)) == model
+
+
+class NumpyInt(int):
+    def __repr__(self):
+        return f"np.int64({int(self)})"
+
+
+@pytest.mark.parametrize(
+    "model", [urns(), *(random_model([x], "x") for x in (NumpyInt(1), object()))]
+)
+def test_model_that_would_not_load_fails_on_saving(lesson, model):
+    with raises(ValueError, "cannot save Fractions, NumPy names"):
+        lesson.to_text(model)
+
+
+def test_lessons_warnings_about_gaps_hold(lesson):
+    assert viterbi(lesson.town, ["hat", "coat"])[0] == ["sun", "cloud"]
+    assert viterbi(lesson.town, ["hat", "coat", None])[0][:2] == ["cloud", "rain"]
+    turns = HMM({"a": 1}, {"a": {"b": 1}, "b": {"a": 1}})
+    assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == [1, 0]
+
+
+def test_readmes_commands_hold_no_comments():
+    blocks = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
+    assert blocks
+    assert "#" not in "".join(blocks)  # pasted into zsh, one would be an argument
 
 
 # The demo -----------------------------------------------------------------------------
