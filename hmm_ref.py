@@ -95,9 +95,9 @@ def bare_viterbi(
         for state, p in row.items():
             if state not in transition:
                 raise ValueError(f"{name}: transition has no row for state {state!r}")
-            if 0.0 < p < inf:
+            if 0 < p < inf:
                 nonzero.append((state, log(p)))
-            elif p != 0:
+            elif p != 0:  # negative, infinite or NaN
                 raise ValueError(f"{name}: {p} for {state!r} is not a probability")
         return nonzero
 
@@ -184,11 +184,11 @@ class HMM:
         transition[previous][state]  P(state comes next, given previous)
         emission[state][symbol]      P(symbol, given state); optional without symbols
 
-    Each row must sum to 1, to five decimals, and is then divided by its total. For
-    other rows, choose. `normalize` divides whatever the total, so it takes rounded
-    numbers, counts and percentages. `as_typed` takes rows as they stand, as a book's
-    answer does; only it lets `transition` have columns that sum to 1 in place of rows.
-    The dicts are copied and checked once: to change a model, build a new one.
+    Each row must sum to 1, to five decimals, and is divided by its total. `normalize`
+    divides whatever the total, so it takes rounded numbers, counts and percentages.
+    `as_typed` takes rows as they stand, as a book's answer does. Without `as_typed`, a
+    `transition` whose columns sum to 1, and whose rows do not, is refused. The dicts
+    are copied and checked once: to change a model, build a new one.
 
     >>> swap = {"a": {"b": 1}, "b": {"a": 1}}
     >>> HMM({"a": 0.499, "b": 0.499}, swap, normalize=True).start
@@ -516,7 +516,7 @@ def backward(model: HMM, observations: Observations) -> list[Column]:
 
 
 def _backward(departures: Departures, steps: list[Column], wanted: Any) -> list[Column]:
-    """Fill in only the states in wanted[position], such as those forward reached."""
+    """Fill in only the states in wanted[position]: all, or those forward reached."""
     table = [dict.fromkeys(wanted[-1], 0.0)] if steps else []
     for position in reversed(range(len(steps) - 1)):
         emissions, score = steps[position + 1], table[-1]  # both one position ahead

@@ -409,6 +409,11 @@ def test_transposed_table_is_refused(matrix):
     assert HMM({0: 1}, columns, as_typed=True).transition == columns
 
 
+def test_one_column_that_sums_to_1_is_no_transposed_table():
+    rows = {"a": {"a": 0.33, "b": 0.66}, "b": {"a": 0.67, "b": 0.33}}
+    assert HMM({"a": 1}, rows, normalize=True).transition["a"]["a"] == approx(1 / 3)
+
+
 @pytest.mark.parametrize("p", [0.33, 0.333333, as_float32(1 / 3), 1 / 3])
 def test_symmetric_table_is_not_taken_for_a_transposed_one(p):
     model = HMM({"a": 1}, dict.fromkeys("abc", dict.fromkeys("abc", p)), normalize=True)
@@ -1571,6 +1576,12 @@ def test_any_sequence_may_tell_equal_dice_apart():
     for data in (["ab", [{"F": 1}]], [[{"F": 1}], "ab"]):
         steps = baum_welch(nearly_twins(0.5), *data, fixed=["start", "transition"])
         assert list(steps)[-1][1] == approx(3 * log(0.5))
+
+
+def test_dice_that_differ_on_any_symbol_are_no_twins():
+    dice = [{"x": p, "y": 0.5 - p, "z": 0.5} for p in (0.1, 0.4)]
+    *_, (_, log_p) = baum_welch(with_dice(casino(0, 0), *dice), "xyz")
+    assert log_p == approx(3 * log(1 / 3))
 
 
 def test_near_twins_beside_a_third_state_are_no_stall():
