@@ -185,7 +185,7 @@ class HMM:
         emission[state][symbol]      P(symbol, given state); optional without symbols
 
     Each row must sum to 1, to five decimals, and is divided by its total. `normalize`
-    divides whatever the total, so it takes rounded numbers, counts and percentages.
+    accepts any total above 0, so it takes rounded numbers, counts and percentages.
     `as_typed` takes rows as they stand, as a book's answer does. Without `as_typed`, a
     `transition` whose columns sum to 1, and whose rows do not, is refused. The dicts
     are copied and checked once: to change a model, build a new one.
@@ -358,13 +358,13 @@ def best_paths(
 
 
 def _departures(model: HMM, logs: bool = True) -> Departures:
-    """Return each previous state's ways out, as {state: log_transition}."""
+    """Return the ways out of each state, as {previous: {state: log_transition}}."""
     rows = {_BEGIN: model.start, **model.transition}
     return {previous: _nonzero(row, logs) for previous, row in rows.items()}
 
 
 def _arrivals(departures: Departures) -> Arrivals:
-    """Return the same moves as each state's ways in: (previous, log_transition)."""
+    """Return the ways into each state, as {state: [(previous, log_transition)]}."""
     arrivals: Arrivals = {state: [] for state in departures}
     for previous, ways_out in departures.items():
         for state, log_transition in ways_out.items():
@@ -524,7 +524,7 @@ def _backward(departures: Departures, steps: list[Column], wanted: Any) -> list[
         for previous in wanted[position]:
             total = -inf
             for state, log_transition in departures[previous].items():
-                if state in emissions:
+                if state in emissions:  # so it is reached, if `previous` is
                     way_on = log_transition + emissions[state] + score[state]
                     total = _log_add(total, way_on)
             new_score[previous] = total
@@ -906,7 +906,7 @@ def _copy_and_check(model: HMM, normalize: bool) -> None:
     start = _checked_row(model.start, "start")
     transition = _checked_dict(model.transition, "transition")
     emission = _checked_dict(model.emission, "emission")
-    rows, named = [("start", start)], set[Symbol]()
+    rows, named = [("start", start)], set[Symbol]()  # each name is checked only once
     for label, table in [("transition", transition), ("emission", emission)]:
         for state, row in table.items():
             name = f"{label}[{state!r}]"
@@ -1124,7 +1124,7 @@ def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Tables:
 
 
 def _same_dice(guess: HMM, data: list[list[Symbol]]) -> list[tuple[State, State]]:
-    """Pair the states whose dice agree on the data's symbols, and allow two or more."""
+    """Pair states whose dice agree on the data's symbols, and can give two of them."""
     symbols = set(filter(_hashable, chain(*data)))
     dice = {s: [die.get(x, 0) for x in symbols] for s, die in guess.emission.items()}
     pairs = combinations((s for s in dice if sum(p > 0 for p in dice[s]) > 1), 2)
