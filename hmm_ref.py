@@ -165,8 +165,9 @@ Observations: TypeAlias = Iterable[Symbol]  # None or evidence may stand for a s
 Number: TypeAlias = float | Fraction
 Die: TypeAlias = Mapping[State | Symbol, Number]  # the probability of each outcome
 Table: TypeAlias = Mapping[State, Die]
+Row: TypeAlias = dict[State | Symbol, float]  # a working copy of a die, or of its logs
 Column: TypeAlias = dict[State, float]  # a number per state, at one position
-Departures: TypeAlias = dict[State, Column]  # the ways out of each state
+Departures: TypeAlias = dict[State, Row]  # the ways out of each state
 Arrivals: TypeAlias = dict[State, list[tuple[State, float]]]  # the ways into each state
 Path: TypeAlias = tuple[Any, ...]  # the pair (earlier path, state), or () to begin
 Cells: TypeAlias = Mapping[State, Number | str]  # a column to print
@@ -186,8 +187,10 @@ class HMM:
 
     Each row must sum to 1, to five decimals, and is divided by its total. `normalize`
     accepts any total above 0, so it takes rounded numbers, counts and percentages.
-    `as_typed` takes rows as they stand, as a book's answer does. Without `as_typed`, a
-    `transition` whose columns sum to 1, and whose rows do not, is refused. The dicts
+    `as_typed` takes rows as they stand, as a book's answer does.
+
+    Without `as_typed`, `transition` is refused as transposed if its worst row misses a
+    sum of 1, or of 100, by over ten times as much as its worst column does. The dicts
     are copied and checked once: to change a model, build a new one.
 
     >>> swap = {"a": {"b": 1}, "b": {"a": 1}}
@@ -264,8 +267,10 @@ def roll(die: Die, rng: random.Random | None = None) -> Symbol:
 def _rolls(die: Die, rng: random.Random | None) -> Iterator[Symbol]:
     """Lay the probabilities end to end, and yield the outcome under a random point."""
     uniform = _checked_rng(rng)  # gives a number from 0 up to 1
-    die = _scaled(_checked_row(die, "die"), "die", "Mend it, or divide by the total")
-    outcomes, ends = list(die), list(accumulate(die.values()))
+    row = _checked_row(die, "die")
+    _scale_rows([("die", row)], "Mend it, or divide by the total")
+    outcomes = list(row)
+    ends = list(accumulate(row.values()))
     while True:
         point = uniform() * ends[-1]  # floats may stop just short of 1
         yield outcomes[bisect(ends, point)]  # the first that ends beyond the point
@@ -895,6 +900,10 @@ def _as_text(cell: Number | str, digits: int | None) -> str:
 # Checks -------------------------------------------------------------------------------
 # The subject ends above. What follows turns bad input into errors that name the cause.
 
+_NOISE = (
+    1e-9  # a total that is off by no more than this share is off only as floats are
+)
+
 _THREE_READINGS = """Which is it?
   A slip: look for a typo, a missing entry or a transposed table.
   Rounded numbers or counts: HMM(..., normalize=True) divides each row by its total.
@@ -906,28 +915,28 @@ def _copy_and_check(model: HMM, normalize: bool) -> None:
     start = _checked_row(model.start, "start")
     transition = _checked_dict(model.transition, "transition")
     emission = _checked_dict(model.emission, "emission")
-    rows, named = [("start", start)], set[Symbol]()  # each name is checked only once
+
+    # Copy each row, and list it with the name that a message would call it by.
+    rows = [("start", start)]
+    known: set[State | Symbol] = set()
     for label, table in [("transition", transition), ("emission", emission)]:
         for state, row in table.items():
             name = f"{label}[{state!r}]"
             table[state] = _checked_row(row, name)
             rows.append((name, table[state]))
-            if state is None or None in row:
-                raise ValueError(f"{name}: None is no state or symbol")
-            named.update(_checked_names(list({state, *row} - named), name))
-    for state in chain(start, *transition.values(), emission, transition):
-        if state not in transition:
-            raise ValueError(f"transition has no row for state {state!r}")
-        if emission and state not in emission:
-            raise ValueError(f"emission has no row for state {state!r}")
-    # The fields are frozen, so the copies cannot simply be assigned to them.
-    vars(model).update(start=start, transition=transition, emission=emission)
+            known |= _checked_keys({state, *row} - known, name)  # each only once
+
+    _check_no_row_is_missing(start, transition, emission)
     if not model.as_typed:
         _check_not_transposed(transition)
-    if normalize or not model.as_typed:
-        advice = "normalize cannot divide by that" if normalize else _THREE_READINGS
-        for name, row in rows:
-            row.update(_scaled(row, name, advice, normalize))
+
+    if normalize:
+        _scale_rows(rows, "normalize cannot divide by that", normalize=True)
+    elif not model.as_typed:
+        _scale_rows(rows, _THREE_READINGS)
+
+    # The fields are frozen, so the copies cannot simply be assigned to them.
+    vars(model).update(start=start, transition=transition, emission=emission)
 
 
 def _checked_dict(table: object, name: str) -> dict[State, Any]:
@@ -963,26 +972,80 @@ def _checked_number(p: Any, name: str) -> Any:
     return number
 
 
-def _scaled(row: Column, name: str, advice: str, normalize: bool = False) -> Column:
-    """Return the row over its total, which must round to 1 unless `normalize`."""
-    total = sum(row.values())
-    if abs(total - 1) <= 1e-9:  # dividing would not remove float noise
-        return row
-    if not (0 < total < inf if normalize else round(total, 5) == 1):
-        raise ValueError(f"{name} sums to {float(total):.7g}, not 1. {advice}")
-    return {outcome: p / total for outcome, p in row.items()}
+def _checked_keys(keys: set[Symbol], name: str) -> set[Symbol]:
+    """Return the states and symbols that a row names, provided none is None or NaN."""
+    if None in keys:
+        raise ValueError(f"{name}: None is no state or symbol")
+    if keys:
+        _checked_names(list(keys), name)
+    return keys
 
 
-def _check_not_transposed(table: Mapping[State, Column]) -> None:
-    """Refuse columns that sum to 1 where the rows do not."""
-    gap = max((abs(sum(row.values()) - 1) for row in table.values()), default=0)
-    margin = 5e-6 if gap > 5e-6 else 1e-9  # rare moves show only past five decimals
-    columns = (sum(row.get(state, 0) for row in table.values()) for state in table)
-    if gap > margin and all(abs(total - 1) <= margin for total in columns):
-        raise ValueError(
-            "transition is transposed: its columns sum to 1, and its rows do not. "
-            'Give transition[previous][state]; from pandas, use to_dict("index")'
-        )
+def _check_no_row_is_missing(start: Die, transition: Table, emission: Table) -> None:
+    named = chain(start, *transition.values(), emission, transition)
+    for state in dict.fromkeys(named):
+        if state not in transition:
+            raise ValueError(f"transition has no row for state {state!r}")
+        if emission and state not in emission:
+            raise ValueError(f"emission has no row for state {state!r}")
+
+
+def _check_not_transposed(transition: Mapping[State, Row]) -> None:
+    """Refuse a table whose columns sum to 1, or to 100, far better than its rows do."""
+    row_totals = [sum(row.values()) for row in transition.values()]
+    if _worst_miss(row_totals, 1) <= _NOISE:
+        return
+
+    column_totals: dict[State, float] = dict.fromkeys(transition, 0)
+    for row in transition.values():
+        for state, p in row.items():
+            column_totals[state] += p
+
+    for whole in (1, 100):  # probabilities, or percentages
+        row_miss = _worst_miss(row_totals, whole)
+        column_miss = _worst_miss(column_totals.values(), whole)
+        if row_miss > 10 * column_miss and row_miss > _NOISE * whole:
+            raise ValueError(
+                "transition is transposed, to judge by its sums: the columns come far "
+                f"closer to {whole} than the rows do. "
+                "Give transition[previous][state]; "
+                'from pandas, use to_dict("index"). '
+                "If it is the right way round, divide each row by its total first"
+            )
+
+
+def _worst_miss(totals: Iterable[float], whole: int) -> float:
+    return max([abs(total - whole) for total in totals], default=0)
+
+
+def _scale_rows(
+    rows: list[tuple[str, Row]], advice: str, normalize: bool = False
+) -> None:
+    """Divide each named row by its total, which must round to 1 unless `normalize`."""
+    misses = []
+    for name, row in rows:
+        total = sum(row.values())
+        if abs(total - 1) <= _NOISE:  # dividing would not remove it
+            continue
+        acceptable = 0 < total < inf if normalize else round(total, 5) == 1
+        if acceptable:
+            for outcome, p in row.items():
+                row[outcome] = p / total
+        else:
+            misses.append((float(total), name))
+    if misses:
+        raise ValueError(f"{_bad_totals(misses)}. {advice}")
+
+
+def _bad_totals(misses: list[tuple[float, str]]) -> str:
+    """Name both extremes, so that a row that is only rounded cannot hide a slip."""
+    texts = [f"{name} sums to {total:.7g}" for total, name in sorted(misses)]
+    if len(texts) == 1:
+        return f"{texts[0]}, not 1"
+    return (
+        f"{texts[0]}, not 1, and {texts[-1]}: "
+        f"the lowest and the highest of {len(texts)} such rows"
+    )
 
 
 def _checked_observations(
@@ -1016,9 +1079,16 @@ def _checked_observations(
 
 
 def _ordered(items: Any, name: str = "observations") -> Any:
+    """Refuse a set or a table, and give a vector's items as Python's own."""
     if isinstance(items, (Set, Mapping)) or getattr(items, "ndim", 1) > 1:
-        kind = f"{type(items).__name__}; of a table, pass one column"
-        raise TypeError(f"{name} must be a flat, ordered sequence, not this {kind}")
+        if isinstance(items, Set):
+            advice = "pass a list, in the order you mean"
+        else:
+            advice = "of a table, pass one column"
+        raise TypeError(
+            f"{name} must be a flat, ordered sequence, "
+            f"not this {type(items).__name__}; {advice}"
+        )
     return items.tolist() if hasattr(items, "tolist") else items
 
 
@@ -1083,10 +1153,15 @@ def _checked_run(run: object, name: str) -> Iterator[tuple[State, Symbol]]:
     """Yield the (state, symbol) pairs of one run given to `estimate`."""
     if not isinstance(run, tuple) or len(run) != 2:
         raise TypeError(
-            f"{name} is not a (states, observations) tuple: {run!r:.60}. "
-            "Call estimate((states, observations)), or estimate(*runs) for several"
+            f"{name} is not a (states, observations) tuple: {run!r:.60}. Which is it?\n"
+            "  One run as two sequences: estimate((states, observations)).\n"
+            "  One run as (state, symbol) pairs, state first: "
+            "estimate(tuple(zip(*pairs))).\n"
+            "  Several runs, each already a (states, observations) tuple: "
+            "estimate(*runs)."
         )
-    path, seen = (list(_ordered(half, f"each half of {name}")) for half in run)
+    path = list(_ordered(run[0], f"the states of {name}"))
+    seen = list(_ordered(run[1], f"the observations of {name}"))
     _check_lengths(path, seen, f"states in {name}")
     for position, (state, symbol) in enumerate(zip(path, seen)):
         names = [state] if symbol is None else [state, symbol]

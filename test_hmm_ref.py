@@ -366,6 +366,22 @@ def test_row_that_sums_to_1_to_five_decimals_is_divided_once(row, kind):
     assert dataclasses.replace(model) == model
 
 
+def test_rounded_row_does_not_hide_a_slip():
+    start = {"a": 0.33, "b": 0.66}
+    transition = {"a": {"a": 0.5, "b": 0.05}, "b": {"b": 1}}
+    message = "transition['a'] sums to 0.55, not 1, and start sums to 0.99: the lowest"
+    with raises(ValueError, message):
+        HMM(start, transition)
+
+
+def test_lowest_and_highest_totals_are_named_wherever_they_stand():
+    dice = {"a": {"x": 5.5}, "b": {"x": 0.1}, "c": {"x": 1.01}}
+    with raises(ValueError, "the lowest and the highest of 4 such rows") as caught:
+        HMM({"a": 0.99}, {state: {state: 1} for state in dice}, dice)
+    named = re.findall(r"(\S+) sums to ([\d.]+)", str(caught.value))
+    assert named == [("emission['b']", "0.1"), ("emission['a']", "5.5")]
+
+
 def test_normalize_divides_every_table_and_is_not_stored():
     model = HMM({"a": 5}, {"a": {"a": 2}}, {"a": {"x": 1, "y": 1}}, normalize=True)
     assert model == coin()
@@ -401,7 +417,7 @@ def test_transposed_table_is_refused(matrix):
         state: {previous: p for previous, p in enumerate(column) if p}
         for state, column in enumerate(zip(*matrix))
     }
-    with pytest.raises(ValueError, match=r'transposed.*to_dict\("index"\)$') as caught:
+    with pytest.raises(ValueError, match=r'transposed.*to_dict\("index"\)') as caught:
         HMM({0: 1}, columns)
     assert "as_typed" not in str(caught.value)
     with raises(ValueError, "transition is transposed"):
@@ -409,9 +425,46 @@ def test_transposed_table_is_refused(matrix):
     assert HMM({0: 1}, columns, as_typed=True).transition == columns
 
 
-def test_one_column_that_sums_to_1_is_no_transposed_table():
-    rows = {"a": {"a": 0.33, "b": 0.66}, "b": {"a": 0.67, "b": 0.33}}
-    assert HMM({"a": 1}, rows, normalize=True).transition["a"]["a"] == approx(1 / 3)
+def square(matrix):
+    return {previous: dict(enumerate(row)) for previous, row in enumerate(matrix)}
+
+
+@pytest.mark.parametrize(
+    ("matrix", "whole"),
+    [
+        ([[90, 40], [10, 60]], 100),
+        ([[33, 80, 10], [33, 10, 10], [33, 10, 80]], 100),
+        ([[0.33, 0.8, 0.1], [0.33, 0.1, 0.1], [0.33, 0.1, 0.8]], 1),
+        ([[50, 60.1], [49, 39.9]], 100),  # rows miss by 11.1, and columns by 1
+        ([[100 - 1e-6, 3e-6], [1e-6, 100 - 3e-6]], 100),
+    ],
+)
+def test_normalize_refuses_transposed_percentages_and_rounded_numbers(matrix, whole):
+    with pytest.raises(ValueError, match=f"is transposed.* closer to {whole} than"):
+        HMM({0: 1}, square(matrix), normalize=True)
+    right = HMM({0: 1}, square(zip(*matrix)), normalize=True)
+    assert right.transition[0][1] == approx(matrix[1][0] / whole, rel=0.011)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[50, 59], [49, 41]],  # rows miss by 10, and columns by 1: not over ten times
+        [[60, 40 + 5e-8], [40, 60 - 5e-8]],  # rows miss by under 1e-9 of 100
+        [[0.33, 0.66], [0.67, 0.33]],  # only one column sums to 1
+    ],
+)
+def test_table_short_of_the_rule_is_not_taken_for_a_transposed_one(matrix):
+    model = HMM({0: 1}, square(matrix), normalize=True)
+    assert model.transition[0][1] == approx(matrix[0][1] / sum(matrix[0]))
+
+
+def test_counts_that_look_transposed_are_given_a_way_on():
+    counts = [[90, 40], [10, 60]]
+    with raises(ValueError, "right way round, divide each row by its total first"):
+        HMM({0: 1}, square(counts), normalize=True)
+    divided = square([count / sum(row) for count in row] for row in counts)
+    assert HMM({0: 1}, divided).transition[0] == approx({0: 9 / 13, 1: 4 / 13})
 
 
 @pytest.mark.parametrize("p", [0.33, 0.333333, as_float32(1 / 3), 1 / 3])
@@ -529,7 +582,7 @@ def test_partial_tables_as_typed():
     assert path == ["NNP", "MD", "VB", "DT", "NN"]
     assert exp(log_p) == approx(2.0136e-15, abs=5e-20)
     assert HMM(**json.loads(json.dumps(dataclasses.asdict(model)))) == model
-    with raises(ValueError, "start sums to 0.2767"):
+    with raises(ValueError, "emission['NNP'] sums to 3.2e-05, not 1"):
         sample(model, 5)
 
 
@@ -1215,6 +1268,17 @@ def test_estimate_refuses(runs, options, error, message):
         estimate(*runs, **options)
 
 
+def test_pairs_given_to_estimate_are_told_how_to_become_a_run():
+    pairs = [("B", "a"), ("M", "b")]
+    with raises(TypeError, "(state, symbol) pairs, state first: ") as caught:
+        estimate(pairs)
+    (advice,) = re.findall(r"state first: (.*)\.", str(caught.value))
+    model = eval(advice, {"estimate": estimate, "pairs": pairs})
+    assert model.start == {"B": 1, "M": 0}
+    assert model.transition["B"] == {"B": 0, "M": 1}
+    assert model.emission["M"] == {"a": 0, "b": 1}
+
+
 def test_estimate_needs_little_more_memory_than_its_result():
     run = [word % 20 for word in range(700)], range(700)
     result, peak = memory_of(lambda: estimate(run, pseudocount=0.1))
@@ -1678,8 +1742,14 @@ class Tensor:
         return (Tensor([item]) for item in self.tolist())
 
 
-@pytest.mark.parametrize("kind", [set, frozenset, Counter, dict.fromkeys, Matrix])
-def test_unordered_or_two_dimensional_observations_are_refused(kind):
+@pytest.mark.parametrize("kind", [set, frozenset])
+def test_set_of_observations_is_told_to_pass_a_list(kind):
+    with pytest.raises(TypeError, match="set; pass a list, in the order you mean$"):
+        viterbi(casino(), kind("1236"))
+
+
+@pytest.mark.parametrize("kind", [Counter, dict.fromkeys, Matrix])
+def test_table_of_observations_is_told_to_pass_one_column(kind):
     with pytest.raises(TypeError, match="must be a flat, ordered sequence.*one column"):
         viterbi(casino(), kind("1236"))
 
