@@ -30,7 +30,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
 from dataclasses import InitVar, dataclass, field, replace
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate, chain, combinations
 from math import exp, inf, isclose, log, log1p
 from numbers import Integral, Real
@@ -714,8 +714,9 @@ def baum_welch(
     much. A plateau can still pass for a top, and more often with a loose tolerance.
 
     Twins are two states that had the same die in the guess, and whose posteriors are
-    in one proportion at every position. Each update gives them the same die again, so
-    training that ends with twins is refused, as "stalled".
+    in one proportion at every position. Their symbol counts are in that proportion
+    too, so without a pseudocount each update gives them the same die again. Training
+    that ends with twins is refused, as "stalled".
 
     >>> *_, (trained, log_p) = baum_welch(casino(), "123451234566666666")  # last pair
     >>> round(trained.emission["L"]["6"], 2)
@@ -744,9 +745,11 @@ def baum_welch(
             "emission": divided(counts["emission"], model.emission),
         }
         model = replace(model, **(tables | held))
-    if "emission" not in held and (pairs := _same_dice(guess, data)):
+
+    if "emission" not in held and (groups := _grouped_by_die(guess, data)):
         posteriors = [column for seen in data for column in posterior(model, seen)]
-        _check_no_twins(pairs, posteriors)
+        for states in groups:
+            _check_no_twins(states, posteriors)
 
 
 def _settled(old: HMM, new: HMM, tolerance: float) -> bool:
@@ -1198,24 +1201,42 @@ def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Tables:
     return held
 
 
-def _same_dice(guess: HMM, data: list[list[Symbol]]) -> list[tuple[State, State]]:
-    """Pair states whose dice agree on the data's symbols, and can give two of them."""
+def _grouped_by_die(guess: HMM, data: list[list[Symbol]]) -> list[list[State]]:
+    """Return the groups of two or more states whose dice agree on the data."""
     symbols = set(filter(_hashable, chain(*data)))
-    dice = {s: [die.get(x, 0) for x in symbols] for s, die in guess.emission.items()}
-    pairs = combinations((s for s in dice if sum(p > 0 for p in dice[s]) > 1), 2)
-    return [(a, b) for a, b in pairs if all(map(isclose, dice[a], dice[b]))]
+    groups: list[tuple[list[Number], list[State]]] = []
+    for state, die in guess.emission.items():
+        chances = [die.get(symbol, 0) for symbol in symbols]
+        if len(chances) - chances.count(0) < 2:  # this die has no choice to learn
+            continue
+        for group_chances, states in groups:
+            if all(map(isclose, chances, group_chances)):
+                states.append(state)
+                break
+        else:
+            groups.append((chances, [state]))
+    return [states for _, states in groups if len(states) > 1]
 
 
-def _check_no_twins(pairs: list[tuple[State, State]], table: list[Column]) -> None:
-    """Refuse a pair of visited states that the posteriors keep in one proportion."""
-    for a, b in pairs:
-        visits = {state: sum(column[state] for column in table) for state in (a, b)}
-        shares = ((column[a] / visits[a], column[b] / visits[b]) for column in table)
-        if all(visits.values()) and all(isclose(x, y, rel_tol=1e-6) for x, y in shares):
-            raise ValueError(
-                f"training has stalled: {a!r} and {b!r} are twins, whose dice cannot "
-                "part. Start from dice that differ, such as a random_model's"
-            )
+def _check_no_twins(states: list[State], posteriors: list[Column]) -> None:
+    """Refuse two visited states that spread their visits over the positions alike."""
+    # Twins are possible at the same positions, so only such states are compared.
+    spreads: dict[tuple[int, ...], dict[State, list[float]]] = defaultdict(dict)
+    for state in states:
+        visits = [column[state] for column in posteriors]
+        positions = tuple(position for position, p in enumerate(visits) if p > 0)
+        if positions:
+            total = sum(visits)
+            spreads[positions][state] = [visits[at] / total for at in positions]
+
+    close = partial(isclose, rel_tol=1e-6)
+    for spread in spreads.values():
+        for a, b in combinations(spread, 2):
+            if all(map(close, spread[a], spread[b])):
+                raise ValueError(
+                    f"training has stalled: {a!r} and {b!r} are twins, which the data "
+                    "cannot part. Start from dice that differ, such as a random_model's"
+                )
 
 
 # The demo -----------------------------------------------------------------------------

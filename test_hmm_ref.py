@@ -1236,6 +1236,30 @@ def test_row_with_no_data_is_uniform_in_declared_order():
     assert model.emission["b"] == dict.fromkeys("wxyz", 0.25)
 
 
+class PandasNA:
+    """Like pandas' NA: comparing it gives NA, which is neither true nor false."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other):
+        return self
+
+    __ne__ = __eq__
+
+    def __bool__(self):
+        raise TypeError("boolean value of NA is ambiguous")
+
+    def __repr__(self):
+        return "<NA>"
+
+
+def test_pandas_na_is_no_state_or_symbol():
+    with raises(ValueError, "position 1: found <NA>; None marks a missing symbol"):
+        estimate(("aa", ["x", PandasNA()]))
+    with raises(ValueError, "emission['a']: found <NA>; None marks a missing symbol"):
+        coin(emission={"a": {PandasNA(): 1}})
+
+
 @pytest.mark.parametrize(
     ("runs", "options", "error", "message"),
     [
@@ -1516,6 +1540,13 @@ def test_training_goes_on_while_any_table_moves(table, model, data):
     assert len(steps) == 9
 
 
+def test_small_changes_that_are_growing_do_not_end_training():
+    guess = random_model("ab", "xyz", random.Random(26))
+    *_, (_, log_p) = baum_welch(guess, "x" * 10 + "y" * 10 + "z" * 10, tolerance=0.01)
+    # One state gives one letter, and is left once; the other shares out the rest.
+    assert log_p == approx(9 * log(0.9) + log(0.1) + 20 * log(0.5), abs=0.005)  # -17.11
+
+
 def test_training_ends_when_nothing_changes():
     assert len(list(islice(baum_welch(coin(), "xy"), 9))) == 3
 
@@ -1640,6 +1671,20 @@ def test_any_sequence_may_tell_equal_dice_apart():
     for data in (["ab", [{"F": 1}]], [[{"F": 1}], "ab"]):
         steps = baum_welch(nearly_twins(0.5), *data, fixed=["start", "transition"])
         assert list(steps)[-1][1] == approx(3 * log(0.5))
+
+
+def test_posteriors_a_thousandth_out_of_proportion_are_no_twins():
+    seen = ["a", "b", {"F": 1.001, "L": 1}]
+    steps = baum_welch(nearly_twins(0.5), seen, fixed=["start", "transition"])
+    assert list(steps)[-1][1] == approx(log(0.5 * 0.5 * 1.0005))
+
+
+def test_twins_are_found_in_any_group_of_equal_dice():
+    other = {"x": 0.8, "y": 0.1, "z": 0.1}
+    guess = equal_moves(THIRDS, other, THIRDS, other, other)
+    marks = {0: 1, 1: 2, 2: 3, 3: 4, 4: 4}  # tells all apart but 3 and 4
+    with raises(ValueError, "stalled: 3 and 4 are twins"):
+        list(baum_welch(guess, [*"xyz", marks], fixed=["start", "transition"]))
 
 
 def test_dice_that_differ_on_any_symbol_are_no_twins():
