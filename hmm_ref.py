@@ -26,7 +26,7 @@ import argparse
 import random
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from dataclasses import InitVar, dataclass, field, replace
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
@@ -82,6 +82,8 @@ def bare_viterbi(
     >>> "".join(path), round(exp(log_p), 4)
     ('121', 0.0167)
     """
+    # The three inner functions only check numbers and take their logs. On a first
+    # reading, skip to "The algorithm starts here".
 
     def check_default(row: object, name: str) -> None:
         default = getattr(row, "default_factory", None)  # a defaultdict has one
@@ -102,23 +104,30 @@ def bare_viterbi(
         return nonzero
 
     def steps() -> Iterable[tuple[int, object, list[tuple[Any, float]]]]:
-        """Yield (position, what was seen, its (state, log_emission) pairs)."""
+        """Yield (position, observation, its (state, log_emission) pairs)."""
         for state, die in emission.items():
             check_default(die, f"emission[{state!r}]")
         odd = emission.keys() ^ transition.keys()  # states in one table, but not both
+
         known = {None: [(state, 0.0) for state in transition]}
-        for position, seen in enumerate(observations):
-            if isinstance(seen, dict):
-                yield position, seen, logs(seen, f"evidence at position {position}")
-            elif seen in known:  # a symbol's logs are taken only once
-                yield position, seen, known[seen]
+        for position, observation in enumerate(observations):
+            if isinstance(observation, dict):
+                emissions = logs(observation, f"evidence at position {position}")
+            elif observation in known:  # a symbol's logs are taken only once
+                emissions = known[observation]
             elif odd:
                 raise ValueError(f"emission or transition has no row for states {odd}")
             else:
-                row = {s: p for s in transition if (p := emission[s].get(seen))}
-                known[seen] = logs(row, f"emission of {seen!r}")
-                yield position, seen, known[seen]
+                chances = {
+                    state: p
+                    for state in transition
+                    if (p := emission[state].get(observation))
+                }
+                emissions = logs(chances, f"emission of {observation!r}")
+                known[observation] = emissions
+            yield position, observation, emissions
 
+    # The algorithm starts here.
     # List the ways into each state. All paths leave from `begin`, whose row is `start`.
     begin = object()
     rows = {begin: start, **transition}
@@ -132,8 +141,9 @@ def bare_viterbi(
     impossible = -inf  # the log of 0
     score = {begin: 0.0}
     path: dict[object, tuple[Any, ...]] = {begin: ()}
-    for position, seen, emissions in steps():
-        new_score, new_path = {}, {}
+    for position, observation, emissions in steps():
+        new_score = {}
+        new_path = {}
         for state, log_emission in emissions:
             best, winner = impossible, begin
             for previous, log_transition in arrivals[state]:
@@ -145,12 +155,15 @@ def bare_viterbi(
                 new_score[state] = log_emission + best
                 new_path[state] = (path[winner], state)  # a pair: nothing is copied
         if not new_score:
-            raise ValueError(f"no path can produce {seen!r:.60} at position {position}")
+            raise ValueError(
+                f"no path can produce {observation!r:.60} at position {position}"
+            )
         score, path = new_score, new_path
 
     # Unwind the path that ends best: (((), "1"), "2") becomes ["1", "2"].
     last = max(rows, key=lambda state: score.get(state, impossible))
-    states, pair = [], path[last]
+    states = []
+    pair = path[last]
     while pair:
         pair, state = pair
         states.append(state)
@@ -299,7 +312,9 @@ def sample(
     moves = {state: _rolls(row, rng) for state, row in model.transition.items()}
     moves[_BEGIN] = _rolls(model.start, rng) if first is None else iter([first])
     faces = {state: _rolls(die, rng) for state, die in model.emission.items()}
-    state, states, observations = _BEGIN, [], []
+
+    states, observations = [], []
+    state = _BEGIN
     for _ in range(length):
         state = next(moves[state])
         states.append(state)
@@ -357,6 +372,7 @@ def best_paths(
                     for path, score in n_best(candidates)
                 ]
         kept = new_kept
+
     # Gather the paths in the model's order, which settles ties as viterbi does.
     endings = (kept.get(state, []) for state in [_BEGIN, *model.transition])
     return [(_unwound(path), score) for path, score in n_best(chain(*endings))]
@@ -379,25 +395,31 @@ def _arrivals(departures: Departures) -> Arrivals:
 
 def _emissions(model: HMM, seen: Observations, logs: bool = True) -> Iterator[Column]:
     """Yield {state: log_emission} per observation, for the states that can give it."""
-    states, dice = model.transition, model.emission
-    known = {None: _nonzero(dict.fromkeys(states, 1), logs)}
+    dice = model.emission
+    known = {None: _nonzero(dict.fromkeys(model.transition, 1), logs)}
     for observation in seen:
         if isinstance(observation, dict):
-            yield _nonzero(observation, logs)
-        elif observation in known:
-            yield known[observation]
+            emissions = _nonzero(observation, logs)
+        elif observation in known:  # a symbol's logs are taken only once
+            emissions = known[observation]
         else:
-            row = {state: p for state in states if (p := dice[state].get(observation))}
-            known[observation] = _nonzero(row, logs)
-            yield known[observation]
+            chances = {
+                state: p
+                for state in model.transition
+                if (p := dice[state].get(observation))
+            }
+            emissions = _nonzero(chances, logs)
+            known[observation] = emissions
+        yield emissions
 
 
-def _nonzero(row: Mapping[State, Any], logs: bool = True) -> Column:
-    """Return a row's entries above zero: as logs, or for `trellis` as they are."""
-    return {state: log(p) if logs else p for state, p in row.items() if p > 0}
+def _nonzero(numbers: Mapping[State, Any], logs: bool = True) -> dict[State, float]:
+    """Return the entries above zero: as logs, or for `trellis` as they are."""
+    return {state: log(p) if logs else p for state, p in numbers.items() if p > 0}
 
 
 def _unwound(path: Path) -> list[State]:
+    """Return nested pairs as a list: (((), "1"), "2") becomes ["1", "2"]."""
     states = []
     while path:
         path, state = path
@@ -416,7 +438,9 @@ def log_joint(model: HMM, states: Iterable[State], observations: Observations) -
     path = list(_ordered(states, "states"))
     seen = list(_checked_observations(model, observations))
     _check_lengths(path, seen, "states")
-    score, row = 0.0, model.start
+
+    score = 0.0
+    row = model.start
     for position, (state, emissions) in enumerate(zip(path, _emissions(model, seen))):
         _check_state(model, state, f"at position {position}, ")
         log_transition = log(row[state]) if row.get(state) else -inf
@@ -447,6 +471,7 @@ def forward(model: HMM, observations: Observations) -> list[Column]:
 
 
 def _forward(arrivals: Arrivals, steps: Iterable[Column]) -> Iterator[Column]:
+    """Yield forward's columns, leaving out the states that no path reaches."""
     score = {_BEGIN: 0.0}
     for emissions in steps:
         new_score = {}
@@ -479,6 +504,7 @@ def _log_add(a: float, b: float) -> float:
 
 
 def _log_total(score: Column) -> float:
+    """Return the log of a column's total, given its cells as logs."""
     return reduce(_log_add, score.values(), -inf)
 
 
@@ -517,23 +543,35 @@ def backward(model: HMM, observations: Observations) -> list[Column]:
     0.4583
     """
     steps = list(_emissions(model, _checked_observations(model, observations)))
-    return _backward(_departures(model), steps, [model.transition] * len(steps))
+    every_state = [model.transition] * len(steps)
+    return _backward(_departures(model), steps, wanted=every_state)
 
 
-def _backward(departures: Departures, steps: list[Column], wanted: Any) -> list[Column]:
-    """Fill in only the states in wanted[position]: all, or those forward reached."""
-    table = [dict.fromkeys(wanted[-1], 0.0)] if steps else []
+def _backward(
+    departures: Departures, steps: list[Column], wanted: Sequence[Iterable[State]]
+) -> list[Column]:
+    """Return backward's columns, holding only the states in wanted[position].
+
+    That is every state, or those that forward reached. Either way no needed score is
+    missing: if forward reached `previous`, it also reached each state that `previous`
+    leads to and that can give the next observation.
+    """
+    if not steps:
+        return []
+    score = dict.fromkeys(wanted[-1], 0.0)
+    table = [score]
     for position in reversed(range(len(steps) - 1)):
-        emissions, score = steps[position + 1], table[-1]  # both one position ahead
+        emissions = steps[position + 1]  # like `score`, this is one position ahead
         new_score = {}
         for previous in wanted[position]:
             total = -inf
             for state, log_transition in departures[previous].items():
-                if state in emissions:  # so it is reached, if `previous` is
+                if state in emissions:
                     way_on = log_transition + emissions[state] + score[state]
                     total = _log_add(total, way_on)
             new_score[previous] = total
-        table.append(new_score)
+        score = new_score
+        table.append(score)
     return table[::-1]
 
 
@@ -550,11 +588,14 @@ def posterior(model: HMM, observations: Observations) -> list[Column]:
     {'1': 0.3991, '2': 0.2017, '3': 0.3992}
     """
     seen = list(_checked_observations(model, observations))
-    departures, steps = _departures(model), list(_emissions(model, seen))
+    departures = _departures(model)
+    steps = list(_emissions(model, seen))
     forwards = list(_forward(_arrivals(departures), steps))
     _check_possible(forwards, seen)
+    backwards = _backward(departures, steps, wanted=forwards)
+
     table = []
-    for before, after in zip(forwards, _backward(departures, steps, forwards)):
+    for before, after in zip(forwards, backwards):
         through = {state: before[state] + after[state] for state in before}
         log_p = _log_total(through)  # the same in every column, but for rounding
         shares = {state: exp(score - log_p) for state, score in through.items()}
@@ -583,6 +624,7 @@ def estimate(
     pseudocount = _checked_number(pseudocount, "pseudocount")
     states = _checked_names(states, "states")
     symbols = _checked_names(symbols, "symbols")
+
     moves: dict[State, Counter[State]] = defaultdict(Counter)
     faces: dict[State, Counter[Symbol]] = defaultdict(Counter)
     for number, run in enumerate(runs):
@@ -637,15 +679,18 @@ def random_model(
 
     def die(outcomes: Iterable[Symbol], total: float = 1) -> dict[Symbol, float]:
         weights = {outcome: 1 - uniform() for outcome in outcomes}  # never 0
-        weight = sum(weights.values())
-        return {outcome: total * (w / weight) for outcome, w in weights.items()}
+        whole = sum(weights.values())
+        return {outcome: total * (weights[outcome] / whole) for outcome in weights}
 
     transition = {state: die(states) for state in states}
     if stay is not None and len(states) > 1:
         for state, row in transition.items():
             others = [other for other in states if other != state]
-            row.update({state: stay, **die(others, total=1 - float(stay))})
-    return HMM(die(states), transition, {state: die(symbols) for state in states})
+            row[state] = stay
+            row.update(die(others, total=1 - float(stay)))
+    start = die(states)
+    emission = {state: die(symbols) for state in states}
+    return HMM(start, transition, emission)
 
 
 def expected_counts(model: HMM, *sequences: Observations) -> tuple[Tables, float]:
@@ -658,8 +703,8 @@ def expected_counts(model: HMM, *sequences: Observations) -> tuple[Tables, float
         share = exp(before[previous] + log_transition + log_emission + after[state])
                 / P(observations)
 
-    The counts are under "start", "transition" and "emission". None and evidence
-    count as moves, but as no symbol. Costs three passes.
+    The counts are under "start", "transition" and "emission", added up over all the
+    sequences. None and evidence count as moves, but as no symbol. Costs three passes.
 
     >>> counts, _ = expected_counts(casino(), "16")
     >>> round(counts["transition"]["F"]["L"] * 278)  # 1/480 out of 139/3600
@@ -667,20 +712,30 @@ def expected_counts(model: HMM, *sequences: Observations) -> tuple[Tables, float
     """
     departures = _departures(model)
     arrivals = _arrivals(departures)
+
+    # Every count begins at 0. Starting in a state is counted as a move from _BEGIN.
     rows = {_BEGIN: model.start, **model.transition}
     moves = {previous: dict.fromkeys(row, 0.0) for previous, row in rows.items()}
     faces = {state: dict.fromkeys(die, 0.0) for state, die in model.emission.items()}
     total_log_p = 0.0
+
     for number, sequence in enumerate(sequences):
-        seen = list(_checked_observations(model, sequence, f"sequence {number}: "))
+        name = f"sequence {number}: "
+        seen = list(_checked_observations(model, sequence, name))
         steps = list(_emissions(model, seen))
+
+        # A move leaves from forward's column before it, and arrives in backward's.
         forwards = list(_forward(arrivals, steps))
-        _check_possible(forwards, seen, f"sequence {number}: ")
-        befores = [{_BEGIN: 0.0}, *forwards]  # each move leaves from the column before
-        afters = _backward(departures, steps, forwards)
+        _check_possible(forwards, seen, name)
+        befores = [{_BEGIN: 0.0}, *forwards]
+        afters = _backward(departures, steps, wanted=forwards)
         log_p = _log_total(befores[-1])
         total_log_p += log_p
+
+        # Count each move by its share. The shares into a state add up to its
+        # posterior, which is the count for the symbol that it emits there.
         for observation, before, emissions, after in zip(seen, befores, steps, afters):
+            is_symbol = observation is not None and not isinstance(observation, dict)
             for state in after:  # the states that forward reached
                 onward = emissions[state] + after[state]
                 total = 0.0
@@ -689,8 +744,9 @@ def expected_counts(model: HMM, *sequences: Observations) -> tuple[Tables, float
                         share = exp(before[previous] + log_transition + onward - log_p)
                         moves[previous][state] += share
                         total += share
-                if observation is not None and not isinstance(observation, dict):
+                if is_symbol:
                     faces[state][observation] += total
+
     start = moves.pop(_BEGIN)
     return {"start": start, "transition": moves, "emission": faces}, total_log_p
 
@@ -725,20 +781,29 @@ def baum_welch(
     tolerance = _checked_number(tolerance, "tolerance")
     pseudocount = _checked_number(pseudocount, "pseudocount")
     held = _checked_fixed(model, fixed)
-    data = [list(_ordered(each, f"sequence {n}")) for n, each in enumerate(sequences)]
+    data = [
+        list(_ordered(sequence, f"sequence {number}"))
+        for number, sequence in enumerate(sequences)
+    ]
     _check_some_data(any(data))
 
     def divided(counts: Table, old: Table) -> Table:
         return {key: _divided(counts[key], old[key], pseudocount) for key in old}
 
-    guess, last_model, last_log_p, last_change = model, model, -inf, inf
+    guess = model
+    last_model = model
+    last_log_p = -inf
+    last_change = inf
     while True:
         counts, log_p = expected_counts(model, *data)
         yield model, log_p
+
         change = abs(log_p - last_log_p)
-        if change <= last_change < tolerance and _settled(last_model, model, tolerance):
+        levelling_off = change <= last_change < tolerance
+        if levelling_off and _settled(last_model, model, tolerance):
             break
         last_model, last_log_p, last_change = model, log_p, change
+
         tables: Tables = {
             "start": _divided(counts["start"], model.start, pseudocount),
             "transition": divided(counts["transition"], model.transition),
@@ -754,8 +819,13 @@ def baum_welch(
 
 def _settled(old: HMM, new: HMM, tolerance: float) -> bool:
     """Return whether every probability has moved by less than `tolerance`."""
-    rows = ([m.start, *m.transition.values(), *m.emission.values()] for m in (old, new))
-    return all(abs(a[key] - b[key]) < tolerance for a, b in zip(*rows) for key in a)
+    old_rows = [old.start, *old.transition.values(), *old.emission.values()]
+    new_rows = [new.start, *new.transition.values(), *new.emission.values()]
+    return all(
+        -tolerance < new_row[outcome] - p < tolerance
+        for old_row, new_row in zip(old_rows, new_rows)
+        for outcome, p in old_row.items()
+    )
 
 
 # Tables by hand -----------------------------------------------------------------------
@@ -778,6 +848,7 @@ def trellis(
     arrivals = _arrivals(_departures(model, logs=False))
     seen = _checked_observations(model, observations)
     zero: Any = 0 * sum(model.start.values())  # in the model's own number type
+
     score: Column = {_BEGIN: 1}
     table: list[Any] = []
     for position, emissions in enumerate(_emissions(model, seen, logs=False)):
@@ -816,7 +887,9 @@ def format_trellis(
     """
     seen = list(_checked_observations(model, observations))
     table = trellis(model, seen, combine)
-    texts = [{s: _as_text(p, digits) for s, p in column.items()} for column in table]
+    texts = [
+        {state: _as_text(p, digits) for state, p in column.items()} for column in table
+    ]
     if combine is max:
         arrivals = _arrivals(_departures(model, logs=False))
         for last, column, text in zip(table, table[1:], texts[1:]):
@@ -857,11 +930,14 @@ def format_table(
     columns = [_checked_dict(column, "a column") for column in _ordered(table, "table")]
     seen = list(_ordered(observations))
     _check_lengths(columns, seen, "columns")
+
+    heads = [str(each) if _hashable(each) else "evidence" for each in seen]
     states = dict.fromkeys(state for column in columns for state in column)
-    rows = [["", *(str(each) if _hashable(each) else "evidence" for each in seen)]]
+    rows = [["", *heads]]
     for state in states:
         cells = [_as_text(column.get(state, 0), digits) for column in columns]
         rows.append([str(state), *cells])
+
     widths = [max(map(len, texts)) for texts in zip(*rows)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(lines)
@@ -878,24 +954,31 @@ def format_model(model: HMM, *, digits: int | None = None) -> str:
     2  1/3    1/2   1/5   3/10  1/3      2/3
     3  1/3    2/5   1/10  1/2   3/4      1/4
     """
-    states, symbols = model.transition, dict.fromkeys(chain(*model.emission.values()))
-    heads = ["start", *(f"to {s}" for s in states), *(f"emits {s}" for s in symbols)]
+    states = model.transition
+    symbols = dict.fromkeys(chain(*model.emission.values()))
+    parts = [("to", model.transition, states), ("emits", model.emission, symbols)]
+
+    heads = ["start"]
     columns = [{state: model.start.get(state, 0) for state in states}]
-    for table, outcomes in [(model.transition, states), (model.emission, symbols)]:
+    for word, table, outcomes in parts:
         for outcome in outcomes:
+            heads.append(f"{word} {outcome}")
             columns.append({state: table[state].get(outcome, 0) for state in states})
     return format_table(columns, heads, digits=digits)
 
 
 def _as_text(cell: Number | str, digits: int | None) -> str:
+    """Return a cell as `format_table` shows it."""
     if isinstance(cell, str) or (isinstance(cell, (int, Fraction)) and digits is None):
         return str(cell)
+
     digits = 4 if digits is None else _checked_count(digits, "digits", least=1)
     by_hand = Context(prec=digits, rounding=ROUND_HALF_UP)
     if isinstance(cell, Fraction):
         rounded = by_hand.divide(cell.numerator, cell.denominator)
     else:  # drop a float's noise first, or 0.35 * 0.5 would round down
         rounded = by_hand.create_decimal(f"{cell:.{max(digits, 12)}g}")
+
     text = f"{float(rounded):.{digits}g}"
     return text if Decimal(text) == rounded else f"{rounded:g}"  # beyond a float
 
@@ -943,7 +1026,7 @@ def _copy_and_check(model: HMM, normalize: bool) -> None:
 
 
 def _checked_dict(table: object, name: str) -> dict[State, Any]:
-    if not isinstance(table, Mapping):
+    if not isinstance(table, (dict, Mapping)):  # dict is the quicker to test for
         raise TypeError(f"{name} must be a dict, not {table!r:.60}")
     return dict(table)
 
@@ -1055,30 +1138,39 @@ def _checked_observations(
     model: HMM, observations: Observations, sequence: str = ""
 ) -> Iterator[Symbol]:
     """Yield each symbol, None or evidence. In training, `sequence` says which it is."""
-    dice, known = model.emission.values(), {None}
-    for position, each in enumerate(_ordered(observations, f"{sequence}observations")):
+    dice = model.emission.values()
+    known = {None}
+    ordered = _ordered(observations, f"{sequence}observations")
+    for position, observation in enumerate(ordered):
         try:
-            listed = each in known or any(each in die for die in dice)
+            listed = observation in known or any(observation in die for die in dice)
         except TypeError:  # it cannot be a key
             listed = False
+
         if listed:
-            known.add(each)
-            yield each
-        elif isinstance(each, Mapping):
+            known.add(observation)
+            yield observation
+        elif isinstance(observation, Mapping):
             where = f"{sequence}at position {position}, "
-            for state in each:
+            for state in observation:
                 _check_state(model, state, where)
-            yield _checked_row(each, f"{where}evidence")
+            yield _checked_row(observation, f"{where}evidence")
         else:
-            some = list(dict.fromkeys(chain(*dice)))[:8]
-            hint = f"known ones include {some}" if some else "emission is empty"
-            star = ". For a list of sequences, write *sequences" if sequence else ""
-            error = ValueError if _hashable(each) else TypeError
-            raise error(
-                f"{sequence}unknown symbol {each!r:.60} at position {position}; "
-                f"{hint}. If nothing was observed there, pass None; if the symbol "
-                f"is new, it needs a place in the model{star}"
-            )
+            raise _unknown_symbol(model, observation, position, sequence)
+
+
+def _unknown_symbol(
+    model: HMM, symbol: Symbol, position: int, sequence: str
+) -> Exception:
+    some = list(dict.fromkeys(chain(*model.emission.values())))[:8]
+    hint = f"known ones include {some}" if some else "emission is empty"
+    star = ". For a list of sequences, write *sequences" if sequence else ""
+    error = ValueError if _hashable(symbol) else TypeError
+    return error(
+        f"{sequence}unknown symbol {symbol!r:.60} at position {position}; "
+        f"{hint}. If nothing was observed there, pass None; if the symbol "
+        f"is new, it needs a place in the model{star}"
+    )
 
 
 def _ordered(items: Any, name: str = "observations") -> Any:
@@ -1248,7 +1340,9 @@ def _main() -> None:
     parser.add_argument("--seed", type=int, metavar="N", help="repeat a demo run")
     options = parser.parse_args()
     if not options.rolls:
-        return _demo(random.randrange(10_000) if options.seed is None else options.seed)
+        _demo(random.randrange(10_000) if options.seed is None else options.seed)
+        return
+
     rolls = [c for c in "".join(options.rolls) if not (c.isspace() or c in ",;")]
     if not rolls:
         parser.error("no rolls given")
