@@ -18,7 +18,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from itertools import cycle, islice, pairwise, product
-from math import exp, inf, log, nan
+from math import exp, inf, log, nan, sqrt, tau
 from numbers import Integral, Real
 from pathlib import Path
 from statistics import NormalDist
@@ -143,9 +143,11 @@ def random_cases(count):
 
 def every_path(model, observations, first_die=None):
     """Return {path: P(path, observations)}, straight from the definition."""
+    if first_die is None:
+        first_die = model.start
     joint = {}
     for path in product(model.transition, repeat=len(observations)):
-        p = (first_die or model.start).get(path[0], 0) if path else 1
+        p = first_die.get(path[0], 0) if path else 1
         for previous, state in pairwise(path):
             p *= model.transition[previous].get(state, 0)
         for state, symbol in zip(path, observations):
@@ -1398,6 +1400,24 @@ def counts_by_enumeration(model, sequences):
     return counts
 
 
+def cells_of(model):
+    """Return {(row's name, outcome): probability} for all three tables."""
+    rows = rows_of(vars(model))
+    return {(name, key): p for name, row in rows for key, p in row.items()}
+
+
+def update_by_enumeration(model, sequences, pseudocount=0):
+    """Return the cells of the model after one update, as `cells_of` lists them."""
+    counts = counts_by_enumeration(model, sequences)
+    cells = {}
+    for name, old in rows_of(vars(model)):
+        tally = {key: counts[name][key] + pseudocount for key in old if old[key]}
+        total = sum(tally.values())
+        for key, p in old.items():
+            cells[name, key] = tally.get(key, 0) / total if total else p
+    return cells
+
+
 def test_expected_counts_match_enumeration():
     for model, seen, joint in POSSIBLE:
         counts, log_p = expected_counts(model, seen[:2], [], seen)
@@ -1426,13 +1446,8 @@ def test_one_update_matches_enumeration(pseudocount):
         sequences = [seen[:2], [], seen]
         steps = list(islice(baum_welch(model, *sequences, pseudocount=pseudocount), 2))
         assert steps[0][0] == model
-        counts = counts_by_enumeration(model, sequences)
-        got = dict(rows_of(vars(steps[1][0])))
-        for name, old in rows_of(vars(model)):
-            tally = {key: counts[name][key] + pseudocount for key in old if old[key]}
-            total = sum(tally.values())
-            exact = {key: tally.get(key, 0) / total for key in old} if total else old
-            assert got[name] == approx(exact, rel=1e-11, abs=0)
+        exact = update_by_enumeration(model, sequences, pseudocount)
+        assert cells_of(steps[1][0]) == approx(exact, rel=1e-11, abs=0)
         for each, log_p in steps:
             parts = [log_likelihood(each, sequence) for sequence in sequences]
             assert log_p == approx(sum(parts), abs=1e-12)
@@ -1460,36 +1475,40 @@ def test_training_never_lowers_the_likelihood():
         assert all(new > old - 1e-12 for old, new in pairwise(logs))
 
 
+# Jason Eisner's ice-cream spreadsheet (2002), with the likelihood at each iteration.
+EISNER = HMM(
+    {"C": 0.5, "H": 0.5},
+    {
+        "C": {"C": 0.8, "H": 0.1, "end": 0.1},
+        "H": {"C": 0.1, "H": 0.8, "end": 0.1},
+        "end": {"end": 1},
+    },
+    {
+        "C": {"1": 0.7, "2": 0.2, "3": 0.1},
+        "H": {"1": 0.1, "2": 0.2, "3": 0.7},
+        "end": {"$": 1},
+    },
+)
+ICE_CREAMS = "233232322313311121113121112332322"
+EISNERS_LIKELIHOODS = [
+    9.12756490829306e-19,
+    1.1041423664467735e-16,
+    2.419772128339187e-16,
+    3.28791803876315e-16,
+    3.865266611216784e-16,
+    4.2007031688997384e-16,
+    4.371074944743232e-16,
+    4.451895728853396e-16,
+    4.489080596453588e-16,
+    4.505958429602377e-16,
+    4.513572822841109e-16,
+]
+
+
 def test_eisners_ice_cream():
-    """Jason Eisner's ice-cream spreadsheet (2002): the likelihood at each iteration."""
-    model = HMM(
-        {"C": 0.5, "H": 0.5},
-        {
-            "C": {"C": 0.8, "H": 0.1, "end": 0.1},
-            "H": {"C": 0.1, "H": 0.8, "end": 0.1},
-            "end": {"end": 1},
-        },
-        {
-            "C": {"1": 0.7, "2": 0.2, "3": 0.1},
-            "H": {"1": 0.1, "2": 0.2, "3": 0.7},
-            "end": {"$": 1},
-        },
-    )
-    published = [
-        9.12756490829306e-19,
-        1.1041423664467735e-16,
-        2.419772128339187e-16,
-        3.28791803876315e-16,
-        3.865266611216784e-16,
-        4.2007031688997384e-16,
-        4.371074944743232e-16,
-        4.451895728853396e-16,
-        4.489080596453588e-16,
-        4.505958429602377e-16,
-        4.513572822841109e-16,
-    ]
-    steps = islice(baum_welch(model, "233232322313311121113121112332322$"), 11)
-    assert [exp(log_p) for _, log_p in steps] == approx(published, rel=1e-11, abs=0)
+    steps = islice(baum_welch(EISNER, ICE_CREAMS + "$"), 11)
+    likelihoods = [exp(log_p) for _, log_p in steps]
+    assert likelihoods == approx(EISNERS_LIKELIHOODS, rel=1e-11, abs=0)
 
 
 def test_rough_guess_gets_near_the_casino():
@@ -1890,62 +1909,62 @@ def test_no_observations():
 
 @pytest.fixture(scope="module")
 def lesson():
-    """Return the lesson's functions and data, without running its examples."""
+    """Return the lesson's functions and models, without running its slow examples."""
     text = Path(__file__).with_name("examples.txt").read_text(encoding="utf-8")
+    data = "BEGIN bells codes dna ending flow pages river shop text visits weather"
+    wanted = ("from ", "def ", *(f"{name} = " for name in data.split()))
     names = {}
     for example in doctest.DocTestParser().get_examples(text):
-        if example.source.startswith(("from ", "def ", "BEGIN ", "text ", "town ")):
+        if example.source.startswith(wanted):
             exec(example.source, names)
-    return SimpleNamespace(**names)
-
-
-def without_evidence(cases):
-    return [case for case in cases if dict not in map(type, case[1])]
+    return SimpleNamespace(**names, whole_text=text)
 
 
 def test_lessons_decoders_match_enumeration(lesson):
-    for model, seen, joint in without_evidence(POSSIBLE):
+    for model, seen, joint in POSSIBLE:
         assert joint[tuple(lesson.my_viterbi(model, seen))] == max(joint.values())
         assert lesson.my_forward(model, seen) == approx(log(sum(joint.values())))
-    for model, seen, _ in without_evidence(IMPOSSIBLE):
+    for model, seen, _ in IMPOSSIBLE:
         assert lesson.my_forward(model, seen) == -inf
         with raises(ValueError, "no path"):
             lesson.my_viterbi(model, seen)
-        with raises(ValueError, "no path"):
-            list(lesson.follow(model, seen))
 
 
-def test_follow_matches_enumeration(lesson):
-    for model, seen, joint in without_evidence(POSSIBLE)[:80]:
-        *_, beliefs = lesson.follow(model, iter(seen))
-        *_, now, ahead = columns_by_enumeration(model, [*seen, None], sum)
-        total = sum(joint.values())
-        assert_columns(beliefs, [{s: c[s] / total for s in c} for c in (now, ahead)])
+def test_lessons_code_keeps_a_state_that_trails_far_behind(lesson):
+    assert lesson.my_viterbi(UNDERDOG, COMEBACK) == ["b"] * 401
+    assert lesson.my_forward(UNDERDOG, COMEBACK) == approx(LOG_COMEBACK)
+    *_, beliefs = lesson.follow(UNDERDOG, COMEBACK)
+    assert beliefs == [{"a": 0, "b": 1}] * 2
 
 
-def test_answer_key_is_exact(lesson):
-    for model, seen, joint in without_evidence(POSSIBLE):
-        beta, gamma, xi = lesson.answer_key(model, seen)
-        shares, total = Counter(), sum(joint.values())
-        for path, p in joint.items():
-            for t, state in enumerate(path):
-                shares[t, state] += p / total
-            for t, (previous, state) in enumerate(pairwise(path)):
-                shares[t, previous, state] += p / total
-        states = model.transition
-        for t, state in product(range(len(seen)), states):
-            onward = every_path(model, seen[t + 1 :], states[state])
-            assert beta[t][state] == sum(onward.values())
-            assert gamma[t][state] == shares[t, state]
-        for t, previous, state in product(range(len(seen) - 1), states, states):
-            assert xi[t][previous][state] == shares[t, previous, state]
+def test_scaling_table_matches_enumeration(lesson):
+    columns = columns_by_enumeration(lesson.weather, ["hat", "coat", "coat"], sum)
+    totals = [1, *(sum(column.values()) for column in columns)]
+    expected = {"sun": [], "rain": [], "total": []}
+    for column, (before, now) in zip(columns, pairwise(totals)):
+        expected["total"].append(now / before)
+        for state, p in column.items():
+            expected[state] += [p / before, p / now]
+    table = lesson.whole_text.split("built   divided", 1)[1].splitlines()[1:4]
+    for name, *cells in map(str.split, table):
+        exact = expected[name][: len(cells)]  # the last column is not divided
+        assert list(map(float, cells)) == approx(exact, abs=5e-5)
 
-        counts = counts_by_enumeration(model, [seen])
-        updated = dict(rows_of(vars(lesson.exact_update(model, seen))))
-        for name, old in rows_of(vars(model)):
-            total = counts[name].total()
-            for key, p in old.items():
-                assert updated[name][key] == (counts[name][key] / total if total else p)
+
+def test_far_forecast_never_settles_if_states_take_turns():
+    turns = HMM({"a": 1}, {"a": {"b": 1}, "b": {"a": 1}})
+    assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == [1, 0]
+
+
+def test_nearly_uniform_guess_climbs_off_its_plateau_on_english(lesson):
+    letters = [c for c in lesson.text.lower() if c.isalpha()][:200]
+    one_state = sum(n * log(n / 200) for n in Counter(letters).values())
+    steps = list(baum_welch(nearly_uniform(sorted(set(letters)), 0), letters))
+    assert steps[3][1] == approx(one_state, abs=1e-3)
+    assert steps[-1][1] == approx(-524.13, abs=0.2)  # hmmlearn, after 2,000 updates
+
+
+# Recipe: check your own code ----------------------------------------------------------
 
 
 def student(
@@ -2074,6 +2093,18 @@ def test_checker_passes_a_right_decoder_that_breaks_ties_another_way(lesson):
     assert lesson.failing_case(backwards, power=1000) is None
 
 
+def test_checker_does_not_take_a_path_and_its_score_for_a_path(lesson, capsys):
+    assert lesson.failing_case(viterbi)
+    assert re.match(r"expected \['\w+'\], got \(\[", capsys.readouterr().out)
+
+
+def test_checkers_models_lose_no_entry_at_the_highest_power(lesson):
+    for seed in range(406):
+        mild = cells_of(lesson.lopsided(seed, 0))
+        extreme = cells_of(lesson.lopsided(seed, 1000))
+        assert min(extreme[cell] for cell in mild if mild[cell]) >= sys.float_info.min
+
+
 def test_checker_tries_gaps_only_when_asked(lesson):
     assert lesson.failing_case(lesson.my_viterbi, gaps=True) is None
 
@@ -2124,28 +2155,93 @@ def test_checker_shows_a_wrong_likelihood(lesson, answer, capsys):
     assert capsys.readouterr().out == why
 
 
-def test_stray_reading_does_not_force_a_path(lesson):
-    bells = {"a": NormalDist(0, 1), "b": NormalDist(40, 1)}
-    model = HMM({"a": 1}, {"a": {"a": 0.9, "b": 0.1}, "b": {"b": 1}})
-
-    def decode(*readings):
-        return "".join(viterbi(model, [lesson.evidence(bells, x) for x in readings])[0])
-
-    assert decode(0, 39, 2, 2) == "aaaa"
-    assert decode(0, 39, 41, 40) == "abbb"
-    with raises(ValueError, "at position 1"):
-        decode(0, 1e6)
+# Recipe: an exact answer key ----------------------------------------------------------
 
 
-def test_reading_underflows_in_all_states_or_in_none(lesson):
-    bells = {
-        "a": NormalDist(0, 0.01),
-        "b": NormalDist(40, 30),
-        "c": NormalDist(-900, 1),
-    }
-    readings = [sign * 1.05**n for sign in (1, -1) for n in range(300)]
-    alive = {sum(map(bool, lesson.evidence(bells, x).values())) for x in readings}
-    assert alive == {0, 3}
+def assert_key_is_exact(lesson, model, seen):
+    joint = every_path(model, seen)
+    total = sum(joint.values())
+    shares = Counter()
+    for path, p in joint.items():
+        for t, state in enumerate(path):
+            shares[t, state] += p / total
+        for t, (previous, state) in enumerate(pairwise(path)):
+            shares[t, previous, state] += p / total
+
+    beta, gamma, xi = lesson.answer_key(model, seen)
+    states = model.transition
+    for t, state in product(range(len(seen)), states):
+        onward = every_path(model, seen[t + 1 :], states[state])
+        assert beta[t][state] == sum(onward.values())
+        assert gamma[t][state] == shares[t, state]
+    for t, previous, state in product(range(len(seen) - 1), states, states):
+        assert xi[t][previous][state] == shares[t, previous, state]
+
+    updated = cells_of(lesson.exact_update(model, seen))
+    expected = update_by_enumeration(model, [seen])
+    assert {cell: updated[cell] for cell in expected} == expected
+
+
+def test_answer_key_is_exact(lesson):
+    for model, seen, _ in POSSIBLE[:300]:
+        assert_key_is_exact(lesson, model, seen)
+
+
+def test_answer_key_takes_tiny_evidence_on_a_model_without_dice(lesson):
+    model = HMM(urns().start, urns().transition)
+    tiny = {"1": Fraction(1, 10**200), "3": Fraction(7, 10**201)}
+    assert_key_is_exact(lesson, model, [tiny, None, tiny, tiny])
+
+
+def test_answer_key_refuses_what_has_no_answer(lesson):
+    for model, seen, _ in IMPOSSIBLE:
+        with raises(ValueError, "no path"):
+            lesson.exact_update(model, seen)
+    with raises(ValueError, "no observations"):
+        lesson.answer_key(urns(), "")
+    with raises(ValueError, "use Fractions"):  # alpha stays in range, but not beta
+        lesson.answer_key(casino(), [{"F": 1e200}, {"F": 1e-200}, {"F": 1e-200}])
+
+
+# Recipe: from data alone --------------------------------------------------------------
+
+
+def test_learn_returns_the_best_guess_trained_to_a_fixed_point(lesson):
+    rng = random.Random(1)
+    kinds = ["x", "y", "z", "x", None, {"a": 2, "b": 0.5}, {"b": 1e-50}]
+    for _ in range(6):
+        data = [rng.choices(kinds, k=rng.randint(2, 5)) for _ in range(3)]
+        best = lesson.learn("ab", "xyz", *data, guesses=3, tolerance=1e-4)
+        assert cells_of(best) == approx(update_by_enumeration(best, data), abs=1e-3)
+
+        guesses = [random_model("ab", "xyz", random.Random(seed)) for seed in range(3)]
+        ends = [list(baum_welch(guess, *data, tolerance=1e-4))[-1] for guess in guesses]
+        log_p = sum(log(sum(every_path(best, seen).values())) for seen in data)
+        assert log_p == approx(max(each for _, each in ends))
+
+
+class OneShot:
+    """Like a progress bar around a generator: no iterator, but read only once."""
+
+    def __init__(self, items):
+        self.items = iter(items)
+
+    def __iter__(self):
+        return self.items
+
+
+@pytest.mark.parametrize("kind", [iter, OneShot, Tensor])
+def test_learn_gives_every_guess_all_the_data(lesson, kind):
+    learn = partial(lesson.learn, guesses=3, tolerance=1e-3)
+    expected = learn("ab", "xyz", "xxxyyy", "zzzx")
+    assert learn("ab", "xyz", "xxxyyy", kind("zzzx")) == expected
+    assert learn(kind("ab"), kind("xyz"), kind("xxxyyy"), kind("zzzx")) == expected
+
+
+@pytest.mark.parametrize("kind", [set, dict.fromkeys, Matrix])
+def test_learn_still_refuses_sets_and_tables(lesson, kind):
+    with raises(TypeError, "sequence 1 must be a flat, ordered sequence"):
+        lesson.learn("ab", "xy", "xy", kind("xy"))
 
 
 def test_learn_takes_one_flat_sequence_as_one(lesson):
@@ -2176,12 +2272,400 @@ def test_learn_climbs_off_a_plateau_where_a_loose_tolerance_stops(lesson):
     assert loose + 10 < log_likelihood(truth, flips) < default
 
 
-def test_nearly_uniform_guess_climbs_off_its_plateau_on_english(lesson):
-    letters = [c for c in lesson.text.lower() if c.isalpha()][:200]
-    one_state = sum(n * log(n / 200) for n in Counter(letters).values())
-    steps = list(baum_welch(nearly_uniform(sorted(set(letters)), 0), letters))
-    assert steps[3][1] == approx(one_state, abs=1e-3)
-    assert steps[-1][1] == approx(-524.13, abs=0.2)  # hmmlearn, after 2,000 updates
+def test_score_is_the_log_likelihood_per_page_seen(lesson):
+    rng = random.Random(1)
+    meanings = {page: page for page in [*lesson.pages, None]} | {"admin": "?"}
+    for _ in range(40):
+        visit = ["home", *rng.choices(list(meanings), k=rng.randint(0, 4))]
+        p = sum(every_path(lesson.shop, [meanings[page] for page in visit]).values())
+        seen = sum(page is not None for page in visit)
+        assert lesson.score(iter(visit)) == approx(log(p) / seen)
+    assert lesson.score([dict.fromkeys("ABC", 0.5)]) == approx(log(0.5))
+
+
+def test_long_normal_visit_scores_above_a_short_strange_one(lesson):
+    normal = [lesson.pages * 100, ["home"] * 50 + ["cart", "pay"]]
+    strange = [["admin"], ["home", "admin"], ["admin", *[None] * 50]]
+    assert min(map(lesson.score, normal)) > max(map(lesson.score, strange))
+
+
+@pytest.mark.parametrize("visit", [[], [None]])
+def test_visit_with_no_page_has_no_score(lesson, visit):
+    with raises(ValueError, "no page was seen"):
+        lesson.score(visit)
+
+
+# Recipe: continuous readings ----------------------------------------------------------
+
+
+def log_height(bells, state, reading):
+    """Return the log of a bell's height by its formula, which cannot underflow."""
+    if reading is None:
+        return 0
+    if isinstance(reading, dict):
+        return ln(reading.get(state, 0))
+    if state not in bells:
+        return -inf
+    bell = bells[state]
+    deviations = (reading - bell.mean) / bell.stdev
+    return -(deviations**2) / 2 - log(bell.stdev * sqrt(tau))
+
+
+def every_path_of_readings(model, bells, readings):
+    """Return ({path: its posterior}, log-likelihood), from the bells in logs."""
+    scores = {
+        path: log(p) + sum(map(partial(log_height, bells), path, readings))
+        for path, p in every_path(model, [None] * len(readings)).items()
+        if p
+    }
+    top = max(scores.values())
+    log_p = top + log(sum(exp(score - top) for score in scores.values()))
+    return {path: exp(score - log_p) for path, score in scores.items()}, log_p
+
+
+def shares_at(position, shares, model):
+    return {
+        state: sum(p for path, p in shares.items() if path[position] == state)
+        for state in model.transition
+    }
+
+
+def assert_answers_are_the_bells_own(lesson, model, bells, readings, seen):
+    shares, log_p = every_path_of_readings(model, bells, readings)
+    assert shares[tuple(viterbi(model, seen)[0])] == approx(max(shares.values()))
+    assert log_likelihood(model, seen) == approx(log_p, abs=1e-7)
+    for position, column in enumerate(posterior(model, seen)):
+        assert column == approx(shares_at(position, shares, model), abs=1e-7)
+    for so_far, (now, _) in zip(prefixes(readings), lesson.follow(model, seen)):
+        shares, _ = every_path_of_readings(model, bells, so_far)
+        assert now == approx(shares_at(-1, shares, model), abs=1e-7)
+
+
+def random_bells(states, rng):
+    return {s: NormalDist(rng.uniform(0, 80), rng.choice([0.5, 1, 3])) for s in states}
+
+
+def test_evidence_gives_the_bells_own_answers_or_refuses(lesson):
+    rng = random.Random(1)
+    outcomes = Counter()
+    for model, _, _ in CASES[:300]:
+        bells = random_bells(model.transition, rng)
+        known = {state: rng.randint(1, 9) for state in model.transition}
+        kinds = [None, known, *(rng.uniform(-20, 100) for _ in range(6))]
+        readings = rng.choices(kinds, k=4)
+        try:
+            seen = lesson.evidence(model, bells, iter(readings))
+        except ValueError as error:
+            assert "too far out" in str(error)
+            outcomes["refused"] += 1
+        else:
+            assert_answers_are_the_bells_own(lesson, model, bells, readings, seen)
+            held = any(1e-300 in heights.values() for heights in filter(None, seen))
+            outcomes["held" if held else "plain"] += 1
+    assert min(outcomes[each] for each in ("refused", "held", "plain")) > 30
+
+
+def test_evidence_refuses_nothing_that_the_model_gives(lesson):
+    rng = random.Random(1)
+    for model, _, _ in CASES[:100]:
+        bells = random_bells(model.transition, rng)
+        path, _ = sample(model, 30, rng)
+        readings = [bells[state].inv_cdf(rng.random()) for state in path]
+        assert len(lesson.evidence(model, bells, readings)) == 30
+
+
+def test_lasting_extreme_is_not_erased(lesson):
+    bells = {"F": NormalDist(36.8, 0.3), "L": NormalDist(38.5, 0.5)}  # well, and fever
+    patient = casino(0.05, 0.05)
+    seen = lesson.evidence(patient, bells, [36.8] * 3 + [41] * 5 + [36.8] * 3)
+    assert "".join(viterbi(patient, seen)[0]) == "FFFLLLLLFFF"
+
+    floods = lesson.evidence(
+        lesson.river, lesson.bells, [800] * 5 + [1600] * 10 + [800] * 5
+    )
+    assert viterbi(lesson.river, floods)[0] == ["low"] * 5 + ["high"] * 10 + ["low"] * 5
+
+
+FAR_APART = {"a": NormalDist(0, 1), "b": NormalDist(40, 1)}
+
+
+def test_stray_reading_is_refused_with_the_ways_on(lesson):
+    def decode(*readings, bells=FAR_APART):
+        return "".join(viterbi(ONE_WAY, lesson.evidence(ONE_WAY, bells, readings))[0])
+
+    with pytest.raises(ValueError, match="(?s)position 1 .*None.*wider bells"):
+        decode(0, 39, 2, 2)
+    assert decode(0, None, 2, 2) == "aaaa"
+    wider = {"a": NormalDist(0, 5), "b": NormalDist(40, 5)}
+    assert decode(0, 39, 2, 2, bells=wider) == "aaaa"
+    assert decode(0, 39, 41, 40) == "abbb"
+    for reading in (1e6, inf, nan):
+        with raises(ValueError, "position 1"):
+            decode(0, reading)
+
+
+def test_held_height_is_refused_if_it_has_a_small_share_of_the_posterior(lesson):
+    # "a" is held at 1e-300 under 40, where "b" has 0.4; the rest is its start.
+    model = dataclasses.replace(UNDERDOG, start={"a": 1, "b": 1e-293})
+    with raises(ValueError, "position 0"):
+        lesson.evidence(model, FAR_APART, [40])
+
+
+def test_held_height_is_refused_if_it_sways_only_the_best_path(lesson):
+    # At 0, "a" truly has 1e-348, and the others 1e-267. Their 2**200 paths share that,
+    # so each has 1e-327: more than "a" should have, but less than it is held at.
+    either = {"b": 0.5, "c": 0.5}
+    start = {"a": 0.5, "b": 0.25, "c": 0.25}
+    model = HMM(start, {"a": {"a": 1}, "b": either, "c": either})
+    bells = {"a": NormalDist(40, 1), "b": NormalDist(35, 1), "c": NormalDist(35, 1)}
+    with raises(ValueError, "position 0"):
+        lesson.evidence(model, bells, [0] + [None] * 200)
+
+
+def test_held_height_is_refused_if_it_sways_only_the_belief_so_far(lesson):
+    # The log odds of "b" gain 40 * reading - 800: -600, -160, then 800. So "b" leads
+    # at position 2, but would trail if its gain there were held to 690.
+    with raises(ValueError, "position 2"):
+        lesson.evidence(UNDERDOG, FAR_APART, [5, 16, 40, 40])
+
+
+@pytest.mark.parametrize("kind", [set, dict.fromkeys, Matrix])
+def test_sets_and_tables_are_refused_as_readings(lesson, kind):
+    with raises(TypeError, "readings must be one flat, ordered sequence"):
+        lesson.evidence(lesson.river, lesson.bells, kind(lesson.flow))
+
+
+# Recipe: DNA --------------------------------------------------------------------------
+
+
+def test_records_are_read_however_they_are_laid_out(lesson):
+    rng = random.Random(1)
+    for _ in range(50):
+        expected = [
+            (f"gene {n}", rng.choices("ACGTNR", k=rng.randint(1, 30))) for n in range(3)
+        ]
+        newline = rng.choice(["\n", "\r\n", "\r"])
+        text = ""
+        for name, bases in expected:
+            text += f"{newline}>{name}{newline}"
+            for base in bases:
+                text += rng.choice([base, base.lower()])
+                text += rng.choice(["", "", "", " ", "\t", newline, newline * 2])
+        assert lesson.records(text) == expected
+
+
+def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(lesson):
+    meanings = {base: base for base in "ACGT"}
+    meanings |= {"R": "AG", "Y": "CT"}  # IUPAC's codes: purine and pyrimidine,
+    meanings |= {"S": "GC", "W": "AT"}  # strong and weak,
+    meanings |= {"K": "GT", "M": "AC"}  # keto and amino; then all but one, and all
+    for code, excluded in zip("BDHVN", "ACGT-"):
+        meanings[code] = "ACGT".replace(excluded, "")
+    rng = random.Random(1)
+    for code in meanings:
+        bases = [*rng.choices(list(meanings), k=2), code]
+        joint = Counter()
+        for plain in product(*map(meanings.get, bases)):
+            joint.update(every_path(lesson.dna, plain))
+        seen = [lesson.observe(base) for base in bases]
+        assert joint[tuple(viterbi(lesson.dna, seen)[0])] == approx(max(joint.values()))
+        assert log_likelihood(lesson.dna, seen) == approx(log(joint.total()))
+        assert lesson.my_forward(lesson.dna, seen) == approx(log(joint.total()))
+
+
+# Recipe: tagging words ----------------------------------------------------------------
+
+
+def random_runs(rng):
+    """Return tagged sentences, in which "$" is an ordinary word."""
+    lengths = [rng.randint(1, 4) for _ in range(5)]
+    return [(rng.choices("DNV", k=n), rng.choices("xy$", k=n)) for n in lengths]
+
+
+def tagged_by_hand(runs, tags, seen, on_moves, on_words):
+    """Return P(tags, seen) from counts of the runs, with these two pseudocounts."""
+    moves = [pair for path, _ in runs for pair in pairwise(["^", *path])]
+    faces = [pair for run in runs for pair in zip(*run) if pair[1] is not None]
+
+    def share(pairs, first, second, pseudocount):
+        choices = len({b for _, b in pairs})
+        total = [a for a, _ in pairs].count(first) + choices * pseudocount
+        count = pairs.count((first, second)) + pseudocount
+        return count / total if total else 1 / choices
+
+    p = 1
+    for (previous, tag), word in zip(pairwise(["^", *tags]), seen):
+        p *= share(moves, previous, tag, on_moves)
+        if isinstance(word, dict):
+            p *= word.get(tag, 0)
+        elif word is not None:
+            p *= share(faces, tag, word, on_words)
+    return p
+
+
+def random_sentence(runs, rng):
+    tags = sorted({tag for path, _ in runs for tag in path})
+    words = [word for _, sentence in runs for word in sentence]
+    guess = {tag: rng.random() for tag in tags}
+    return tags, rng.choices([rng.choice(words), rng.choice(words), None, guess], k=3)
+
+
+def test_tagger_smooths_its_words_and_not_its_moves(lesson):
+    steps = re.findall(r">>> ((?:counted|smoothed|tagger) = .*)", lesson.whole_text)
+    rng = random.Random(1)
+    for _ in range(30):
+        runs = random_runs(rng)
+        names = {"runs": runs, "HMM": HMM, "estimate": estimate}
+        exec("\n".join(steps), names)
+        tags, seen = random_sentence(runs, rng)
+        joint = {
+            path: tagged_by_hand(runs, path, seen, on_moves=0, on_words=0.01)
+            for path in product(tags, repeat=3)
+        }
+        path, log_p = viterbi(names["tagger"], seen)
+        assert joint[tuple(path)] == approx(max(joint.values()))
+        assert log_p == approx(log(max(joint.values())))
+
+
+# Recipe: following a stream -----------------------------------------------------------
+
+
+def test_follow_matches_enumeration(lesson):
+    for model, seen, _ in POSSIBLE[:100]:
+        for so_far, beliefs in zip(prefixes(seen), lesson.follow(model, iter(seen))):
+            *_, now, ahead = columns_by_enumeration(model, [*so_far, None], sum)
+            total = sum(now.values())
+            expected = [{s: c[s] / total for s in c} for c in (now, ahead)]
+            assert_columns(beliefs, expected)
+
+
+def test_follow_goes_as_far_as_any_path_does(lesson):
+    for model, seen, _ in IMPOSSIBLE:
+        beliefs = []
+        with raises(ValueError, "no path"):
+            beliefs.extend(lesson.follow(model, seen))
+        assert len(beliefs) == first_impossible_position(model, seen)
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        ({"High": 1, "low": 1}, "unknown state 'High'"),
+        ({"high": nan, "low": 1}, "evidence['high'] is nan"),
+        (1100, "no path can produce 1100"),
+    ],
+)
+def test_follow_refuses_a_bad_observation(lesson, observation, message):
+    with raises(ValueError, message):
+        list(lesson.follow(lesson.river, [None, observation]))
+
+
+# Recipe: end states -------------------------------------------------------------------
+
+CLOSE = {"end": 1}
+
+
+def models_with_an_end(rng):
+    """Yield models whose end may lead anywhere, and emit anything."""
+    states = ["a", "b", "end"]
+    for _ in range(80):
+        yield HMM(
+            random_die(states, rng),
+            {state: random_die(states, rng) for state in states},
+            {state: {"$": 0} | random_die(["x", "$"], rng) for state in states},
+        )
+
+
+def test_closed_sequence_sums_the_paths_that_end_only_at_its_close(lesson):
+    rng = random.Random(1)
+    possible = 0
+    for model in models_with_an_end(rng):
+        before = copy.deepcopy(model)
+        seen = [*rng.choices(["$", None, {"a": 1, "b": 2, "end": 3}], k=3), CLOSE]
+        joint = every_path(model, seen)
+        joint = {path: p for path, p in joint.items() if "end" not in path[:-1]}
+        closed = lesson.ended(model)
+        assert model == before
+        assert log_likelihood(closed, seen) == approx(ln(sum(joint.values())))
+        if any(joint.values()):
+            possible += 1
+            for path in (viterbi(closed, seen)[0], lesson.my_viterbi(closed, seen)):
+                assert joint[tuple(path)] == max(joint.values())
+            assert_key_is_exact(lesson, closed, seen)
+            trained, _ = train_once(closed, seen)[1]
+            assert cells_of(trained) == approx(update_by_enumeration(closed, [seen]))
+    assert possible > 30
+
+
+def test_counted_end_matches_counting_by_hand(lesson):
+    rng = random.Random(1)
+    for _ in range(30):
+        runs = random_runs(rng)
+        closed = [(tags + ["end"], words + [None]) for tags, words in runs]
+        model = lesson.ended(estimate(*closed, pseudocount=0.5))
+        tags, seen = random_sentence(runs, rng)
+        joint = {
+            path: tagged_by_hand(closed, path, [*seen, None], 0.5, 0.5)
+            for path in product(tags, tags, tags, ["end"])
+        }
+        path, _ = viterbi(model, [*seen, CLOSE])
+        assert joint[tuple(path)] == approx(max(joint.values()))
+        assert log_likelihood(model, [*seen, CLOSE]) == approx(log(sum(joint.values())))
+
+
+def test_end_swallows_no_gap_and_no_unseen_word(lesson):
+    assert viterbi(lesson.ending, ["x", "x", None, CLOSE])[0] == ["a", "a", "b", "end"]
+
+    runs = [(["D", "N", "end"], ["the", "dog", None])] * 20
+    model = lesson.ended(estimate(*runs, pseudocount=0.01, symbols=["new"]))
+    words = ["the", "dog", "new"]
+    assert "end" not in viterbi(model, [*words, CLOSE])[0][:-1]
+    assert "end" not in viterbi(model, words)[0]
+    assert [now["end"] for now, _ in lesson.follow(model, words)] == [0, 0, 0]
+
+
+def test_ended_model_gives_eisners_likelihood(lesson):
+    seen = [*ICE_CREAMS, CLOSE]
+    steps = islice(baum_welch(lesson.ended(EISNER), seen), 11)
+    likelihoods = [exp(log_p) for _, log_p in steps]
+    assert likelihoods == approx(EISNERS_LIKELIHOODS, rel=1e-11, abs=0)
+
+
+def test_ended_model_takes_closed_readings(lesson):
+    rng = random.Random(1)
+    for _ in range(20):
+        guess = random_model(["a", "b", "end"], "x", rng)
+        model = lesson.ended(HMM(guess.start, guess.transition))
+        readings = [rng.uniform(-5, 45), None, rng.uniform(-5, 45), CLOSE]
+        seen = lesson.evidence(model, FAR_APART, readings)
+        assert_answers_are_the_bells_own(lesson, model, FAR_APART, readings, seen)
+
+
+def test_ended_model_saves_but_does_not_sample(lesson):
+    assert lesson.from_text(lesson.to_text(lesson.ending)) == lesson.ending
+    with raises(ValueError, "transition['end'] sums to 0"):
+        sample(lesson.ending, 3)
+
+
+# Recipe: models from books and files --------------------------------------------------
+
+
+def test_table_reads_a_row_per_state(lesson):
+    rng = random.Random(1)
+    matrix = [[rng.random() for _ in range(4)] for _ in range(3)]
+    table = lesson.table("cab", "wxyz", matrix)
+    for i, j in product(range(3), range(4)):
+        assert table["cab"[i]]["wxyz"[j]] == matrix[i][j]
+    for misfit in (matrix[:2], list(zip(*matrix))):
+        with raises(ValueError, "zip()"):
+            lesson.table("cab", "wxyz", misfit)
+
+
+def test_saved_text_keeps_lopsided_models_in_their_order(lesson):
+    for seed in range(40):
+        model = lesson.lopsided(seed, 1000)
+        assert repr(lesson.from_text(lesson.to_text(model) + "\r\n")) == repr(model)
+        assert HMM(**json.loads(json.dumps(dataclasses.asdict(model)))) == model
 
 
 def test_saved_text_keeps_every_name_and_number(lesson):
@@ -2196,19 +2680,20 @@ class NumpyInt(int):
         return f"np.int64({int(self)})"
 
 
+@dataclasses.dataclass(frozen=True)
+class Tag:
+    name: str
+
+
+ODD_NAMES = [NumpyInt(1), object(), Tag("noun")]
+
+
 @pytest.mark.parametrize(
-    "model", [urns(), *(random_model([x], "x") for x in (NumpyInt(1), object()))]
+    "model", [urns(), *(random_model([name], "x") for name in ODD_NAMES)]
 )
 def test_model_that_would_not_load_fails_on_saving(lesson, model):
-    with raises(ValueError, "cannot save Fractions, NumPy names"):
+    with pytest.raises(ValueError, match=r"cannot save Fractions, NumPy.*\.tolist"):
         lesson.to_text(model)
-
-
-def test_lessons_warnings_about_gaps_hold(lesson):
-    assert viterbi(lesson.town, ["hat", "coat"])[0] == ["sun", "cloud"]
-    assert viterbi(lesson.town, ["hat", "coat", None])[0][:2] == ["cloud", "rain"]
-    turns = HMM({"a": 1}, {"a": {"b": 1}, "b": {"a": 1}})
-    assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == [1, 0]
 
 
 def test_readmes_commands_hold_no_comments():
