@@ -1,4 +1,8 @@
-"""Expected values come from enumeration, a hand calculation or a named source."""
+"""Expected values come from enumeration, a hand calculation or a named source.
+
+The oracle comes first. The tests then follow the module's order, and after it come
+the lesson, its recipes, and the README with its upgrade steps.
+"""
 
 import copy
 import dataclasses
@@ -102,6 +106,20 @@ def memory_of(job):
     return sizes
 
 
+def python(*arguments, hash_seed="0"):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        cwd=Path(hmm_ref.__file__).parent,
+        env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        capture_output=True,
+        text=True,
+    )
+
+
+def assert_columns(got, expected):
+    assert got == [approx(column, abs=1e-12) for column in expected]
+
+
 # The oracle: every path, in exact fractions -------------------------------------------
 
 
@@ -161,6 +179,57 @@ def every_path(model, observations, first_die=None):
 
 def prefixes(sequence):
     return [sequence[: end + 1] for end in range(len(sequence))]
+
+
+def columns_by_enumeration(model, seen, combine):
+    return [
+        {
+            state: combine(p for path, p in joint.items() if path[-1] == state)
+            for state in model.transition
+        }
+        for joint in (every_path(model, part) for part in prefixes(seen))
+    ]
+
+
+def rows_of(tables):
+    yield "start", tables["start"]
+    for name in ("transition", "emission"):
+        for state, row in tables[name].items():
+            yield (name, state), row
+
+
+def counts_by_enumeration(model, sequences):
+    """Count along every path, weighted by its share of its sequence's probability."""
+    counts = defaultdict(Counter)
+    for seen in filter(None, sequences):
+        joint = {path: p for path, p in every_path(model, seen).items() if p}
+        total = sum(joint.values())
+        for path, p in joint.items():
+            counts["start"][path[0]] += p / total
+            for previous, state in pairwise(path):
+                counts["transition", previous][state] += p / total
+            for state, symbol in zip(path, seen):
+                if symbol is not None and not isinstance(symbol, dict):
+                    counts["emission", state][symbol] += p / total
+    return counts
+
+
+def cells_of(model):
+    """Return {(row's name, outcome): probability} for all three tables."""
+    rows = rows_of(vars(model))
+    return {(name, key): p for name, row in rows for key, p in row.items()}
+
+
+def update_by_enumeration(model, sequences, pseudocount=0):
+    """Return the cells of the model after one update, as `cells_of` lists them."""
+    counts = counts_by_enumeration(model, sequences)
+    cells = {}
+    for name, old in rows_of(vars(model)):
+        tally = {key: counts[name][key] + pseudocount for key in old if old[key]}
+        total = sum(tally.values())
+        for key, p in old.items():
+            cells[name, key] = tally.get(key, 0) / total if total else p
+    return cells
 
 
 CASES = [(model, seen, every_path(model, seen)) for model, seen in random_cases(650)]
@@ -588,75 +657,6 @@ def test_partial_tables_as_typed():
         sample(model, 5)
 
 
-def upgrade_step(beginning, **names):
-    """Run the step of the README's upgrade table that begins so."""
-    table = README[README.index("## Upgrading") :]
-    (step,) = re.findall(rf"`({re.escape(beginning)}.*?)`", table)
-    return eval(step, vars(hmm_ref) | names)
-
-
-def whole(saved):
-    return upgrade_step("HMM(**dict(saved, as_typed", saved=saved)
-
-
-@pytest.mark.parametrize("ending", ["}", ', "as_typed": false}', ', "as_typed": true}'])
-def test_json_of_both_formats_opens_whole(ending):
-    saved = json.loads(
-        '{"start": {"a": 1}, "transition": {"a": {"a": 0.75, "b": 0.25}, '
-        '"b": {"b": 1}}, "emission": {"a": {"x": 0.2, "y": 0.3, "z": 0.5}, '
-        '"b": {"x": 0, "y": 1.0}}' + ending
-    )
-    assert dataclasses.asdict(HMM(**saved)) == {"as_typed": False} | saved
-    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
-
-
-ROUNDED = (
-    '{"start": {"ok": 1}, "transition": {"ok": {"ok": 0.999}}, '
-    '"emission": {"ok": {"x": 0.333, "y": 0.333, "z": 0.333}}'
-)
-
-
-def test_rounded_rows_of_format_1_open_whole_by_the_upgrade_step():
-    saved = json.loads(ROUNDED + "}")
-    with pytest.raises(ValueError, match=r"(?s)sums to 0.999.*as_typed=True"):
-        HMM(**saved)
-    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
-
-
-def test_rounded_rows_of_format_2_open_whole():
-    saved = json.loads(ROUNDED + ', "as_typed": true}')
-    assert dataclasses.asdict(HMM(**saved)) == saved
-
-
-@pytest.mark.parametrize("ending", ["}", ', "as_typed": true}'])
-def test_rounded_rows_sample_as_in_version_1_by_the_upgrade_step(ending):
-    saved = json.loads(ROUNDED + ending)
-    with pytest.raises(ValueError, match=r"(?s)sums to 0.999.*normalize=True"):
-        sample(whole(saved), 1)
-    model = upgrade_step("HMM(**saved, normalize", saved=saved)
-    assert "".join(sample(model, 12, random.Random(1))[1]) == "zxyzxyxzzxyy"
-
-
-def test_other_upgrade_steps():
-    m = SimpleNamespace(**vars(casino()))
-    assert upgrade_step("bare_viterbi(", m=m, observations="66")[0] == ["L", "L"]
-    assert upgrade_step("estimate(", runs=[["aa", "xy"]]) == coin()
-    assert upgrade_step("repr(", model=coin()).startswith("HMM(start={'a': 1}, ")
-    names = {10, 9}
-    assert list(random_model(names, "x").start) == [10, 9]  # "10" sorts before "9"
-    in_order = upgrade_step("list(", names=names)
-    assert list(random_model(in_order, "x").start) == [*names]
-
-
-def test_all_lists_the_public_names_and_the_docs_name_them():
-    defined = re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", SOURCE, re.MULTILINE)
-    assert sorted(hmm_ref.__all__) == sorted(defined)
-    (index,) = re.findall(r"^Start here.*?\n\n", hmm_ref.__doc__, re.M | re.DOTALL)
-    assert set(defined) <= set(re.findall(r"\w+", index))
-    table = "".join(re.findall(r"^\| `.*?\|", README, re.MULTILINE))
-    assert set(defined) <= set(re.findall(r"`(\w+)\(", table))
-
-
 def test_model_is_frozen_and_holds_plain_copies():
     start, row = {"a": 1}, defaultdict(int, x=1)
     emission = {"a": row}
@@ -669,7 +669,7 @@ def test_model_is_frozen_and_holds_plain_copies():
         model.start = start
 
 
-# Rolling the dice ---------------------------------------------------------------------
+# The dice -----------------------------------------------------------------------------
 
 
 def scripted(*points):
@@ -718,14 +718,6 @@ def test_sampled_runs_are_as_frequent_as_the_model_says():
     for seen in product("xy", repeat=2):
         for path, p in every_path(model, seen).items():
             assert counts[path, seen] == approx(runs * p, abs=4 * (runs * p) ** 0.5)
-
-
-def test_seed_gives_the_run_that_version_1_gave():
-    states, balls = sample(urns(), 20, random.Random(7))
-    assert ("".join(states), "".join(balls)) == (
-        "12211121223312122121",
-        "RRBBRRBRBBRRRBBBRRBB",
-    )
 
 
 def test_sample_checks_a_row_that_was_changed_behind_the_model():
@@ -791,21 +783,6 @@ def test_long_evidence_does_not_bury_the_position(function):
     with pytest.raises(ValueError, match="at position 1$") as caught:
         function(model, [None, dict.fromkeys(range(1, 200), 0.5)])
     assert len(str(caught.value)) < 120
-
-
-def test_log_joint_scores_every_path():
-    for model, seen, joint in CASES:
-        scores = [log_joint(model, path, seen) for path in joint]
-        assert scores == approx([ln(p) for p in joint.values()], abs=1e-12)
-
-
-def test_unequal_lengths_are_refused():
-    with raises(ValueError, "2 states but 3 observations"):
-        log_joint(casino(), "FF", "123")
-    with raises(ValueError, "3 states in run 1 but 2 observations"):
-        estimate(("F", "1"), ("FFF", "12"))
-    with raises(ValueError, "2 columns but 1 observations"):
-        format_table(forward(casino(), "12"), "1")
 
 
 def test_viterbi_on_durbins_casino():
@@ -876,15 +853,6 @@ def test_six_known_to_be_fair():
     assert posterior(casino(), seen)[1]["F"] == approx(19 / 22)
 
 
-def test_module_runs_when_pasted_whole_below_other_code():
-    namespace = {"__name__": __name__}
-    exec("MINE = 1\n" + SOURCE, namespace)
-    assert eval("viterbi(urns(), 'RBR')[0]", namespace) == ["1", "2", "1"]
-
-
-# Ranked paths -------------------------------------------------------------------------
-
-
 @pytest.mark.parametrize("n", [0, 1, 2, 5, 10**30])
 def test_best_paths_are_the_top_of_every_path(n):
     for model, seen, joint in CASES:
@@ -915,206 +883,22 @@ def test_bad_n_is_refused(n, error):
         best_paths(casino(), "66", n)
 
 
-# The tables one fills in by hand ------------------------------------------------------
+def test_log_joint_scores_every_path():
+    for model, seen, joint in CASES:
+        scores = [log_joint(model, path, seen) for path in joint]
+        assert scores == approx([ln(p) for p in joint.values()], abs=1e-12)
 
 
-def columns_by_enumeration(model, seen, combine):
-    return [
-        {
-            state: combine(p for path, p in joint.items() if path[-1] == state)
-            for state in model.transition
-        }
-        for joint in (every_path(model, part) for part in prefixes(seen))
-    ]
-
-
-@pytest.mark.parametrize("combine", [max, sum])
-def test_trellis_is_exact(combine):
-    for model, seen, _ in CASES:
-        table = trellis(model, seen, combine)
-        assert table == columns_by_enumeration(model, seen, combine)
-        assert {type(p) for column in table for p in column.values()} == {Fraction}
-
-
-@pytest.mark.parametrize("combine", [max, sum])
-def test_float_trellis_refuses_to_underflow(combine):
-    # The cell for "b" is 0.5e-(position + 1), and normal floats end at 2.2e-308.
-    last = trellis(UNDERDOG, "x" * 307, combine)[-1]
-    assert last["b"] == approx(0.5e-307, rel=1e-9, abs=0)
-    with raises(ValueError, "'b' underflows at position 307: use viterbi or forward"):
-        trellis(UNDERDOG, COMEBACK, combine)
-
-
-def test_whole_numbers_among_fractions_keep_the_trellis_exact():
-    row = {"a": Fraction(1, 3), "b": Fraction(2, 3)}
-    first, second = trellis(HMM({"a": 1}, {"a": row, "b": row}), [None, None])
-    assert first["b"] + second["b"] == Fraction(2, 3)  # a float 0.0 would round it
-
-
-def test_trellis_tells_a_true_zero_from_underflow():
-    assert trellis(ONE_WAY, "xyx") == [
-        {"a": 1, "b": 0},
-        {"a": 0, "b": 0.5},
-        {"a": 0, "b": 0},
-    ]
-    assert trellis(UNDERDOG, "yx")[-1] == {"a": 0, "b": approx(0.045)}
-    always_fair = dataclasses.replace(casino(0.0, 0.0), start={"F": 1.0, "L": 0.0})
-    assert trellis(always_fair, [None, None]) == [{"F": 1, "L": 0}] * 2
-    with raises(ValueError, "underflows at position 1"):
-        trellis(coin(emission={"a": {"x": 1, "y": 1e-200}}), "yy")
-
-
-def test_trellis_refuses_densities_that_leave_the_range_of_floats():
-    with raises(ValueError, "'F' overflows at position 1"):
-        trellis(casino(), [{"F": 1e200}] * 2)
-    with raises(ValueError, "'L' underflows at position 1"):  # on the way in
-        trellis(casino(1e-20), [{"F": 1e-300}, {"L": 1e300}])
-
-
-def test_trellis_is_viterbis_by_default():
-    last = {"1": Fraction(1, 60), "2": Fraction(1, 100), "3": Fraction(3, 200)}
-    assert trellis(urns(), "RBR")[-1] == last
-
-
-def test_fraction_trellis_goes_below_the_smallest_float():
-    model = coin(emission={"a": dict.fromkeys("xy", Fraction(1, 2))})
-    assert trellis(model, "x" * 1100)[-1] == {"a": Fraction(1, 2**1100)}
-
-
-def test_format_trellis_stars_viterbis_path():
-    cases = [(model, seen) for model, seen, _ in POSSIBLE[:150]]
-    for model, seen in [*cases, (urns(), "BBRRRBRRBRRB")]:
-        states = list(model.transition)
-        rows = format_trellis(model, seen).splitlines()[1:]
-        stars = [(at, n) for n, row in enumerate(rows) for at in star_offsets(row)]
-        assert [states[n] for _, n in sorted(stars)] == viterbi(model, seen)[0]
-
-
-def star_offsets(row):
-    return [match.start() for match in re.finditer(r"\*", row)]
-
-
-@pytest.mark.parametrize("kind", [Fraction, float])
-def test_format_trellis_names_every_tied_predecessor(kind):
-    # Into a: 0.6 * 0.6 = 0.4 * 0.9, which floats tell apart.  Into b: 0.24 > 0.04.
-    start = {"a": kind("0.6"), "b": kind("0.4")}
-    model = HMM(start, {"a": start, "b": {"a": kind("0.9"), "b": kind("0.1")}})
-    assert format_trellis(model, [None, None], digits=2).replace(" *", "").split() == [
-        *["None", "None"],
-        *["a", "0.6", "0.36", "(a,b)"],
-        *["b", "0.4", "0.24", "(a)"],
-    ]
-
-
-def test_small_floats_do_not_tie_for_being_small():
-    tiny = {"F": 1e-100, "L": 1e-100}
-    assert "4.75e-101 (F) *" in format_trellis(casino(), [tiny, None])
-
-
-def test_trellis_holds_the_smallest_and_largest_normal_floats():
-    for p in (sys.float_info.min, sys.float_info.max):
-        assert trellis(coin(), [{"a": Float64(p)}]) == [{"a": p}]
-
-
-def test_fractions_below_the_smallest_float_neither_tie_nor_print_as_zero():
-    tiny = dict.fromkeys("123", Fraction(1, 10**200))
-    last_row = format_trellis(urns(), [tiny, tiny, None], digits=3).splitlines()[-1]
-    assert "8.33e-402 (3)" in last_row  # 1/3 * 0.5 * 0.5
-
-
-@pytest.mark.parametrize(
-    ("digits", "expected"),
-    [
-        (None, ["       x       evidence", "a      0.6667  2/3", "other  -inf    0"]),
-        (1, ["       x     evidence", "a      0.7   0.7", "other  -inf  0"]),
-    ],
-)
-def test_format_table(digits, expected):
-    table = [{"a": 2 / 3, "other": -inf}, {"a": Fraction(2, 3)}]
-    text = format_table(iter(table), iter(["x", {"a": 1}]), digits=digits)
-    assert text.splitlines() == expected
-
-
-@pytest.mark.parametrize(
-    ("cell", "digits", "text"),
-    [
-        (Fraction(3087, 40000), 4, "0.07718"),  # 0.077175
-        (Fraction(1, 8), 2, "0.13"),
-        (Fraction(1, 8) - Fraction(1, 10**40), 2, "0.12"),
-        (Fraction(1, 3), 20, "0.33333333333333333333"),
-        (Fraction(999, 1000), 2, "1"),
-        (Fraction(25, 10**6), 1, "3e-05"),
-        (Fraction(25, 10**401), 1, "3e-400"),
-        (Fraction(0), 3, "0"),
-        (123456, None, "123456"),
-        (125, 2, "1.3e+02"),
-        (0.35 * 0.5, 2, "0.18"),  # as a float, it is just under 0.175
-        (0.17499999, 2, "0.17"),
-        (-0.15625, None, "-0.1563"),
-        (1 / 3, 14, "0.33333333333333"),
-    ],
-)
-def test_numbers_are_rounded_as_by_hand(cell, digits, text):
-    assert format_table([{"a": cell}], "x", digits=digits) == f"   x\na  {text}"
-
-
-@pytest.mark.parametrize(("digits", "error"), [(0, ValueError), ("2", TypeError)])
-def test_bad_digits_are_refused(digits, error):
-    with raises(error, "digits must be"):
-        format_trellis(urns(), "RB", digits=digits)
-
-
-def test_format_table_does_not_take_rows_for_columns():
-    with raises(TypeError, "table must be a flat, ordered sequence, not this dict"):
-        format_table(casino().transition, "FL")
-    with raises(TypeError, "a column must be a dict, not [0.5, 0.5]"):
-        format_table([[0.5, 0.5]], "x")
-
-
-def test_model_prints_a_row_per_state_with_every_cell():
-    assert str(ONE_WAY).splitlines() == [
-        "   start  to a  to b  emits x  emits y  emits z",
-        "a  1      0.5   0.5   1        0        0",
-        "b  0      0     1     0        1        0",
-    ]
-
-
-def test_format_model_follows_names_whatever_their_order():
-    start, moves = {2: 0.125, 1: 0.875}, {1: {2: 1 / 3, 1: 2 / 3}, 2: {1: 1}}
-    assert format_model(HMM(start, moves), digits=2).splitlines() == [
-        "   start  to 1  to 2",
-        "1  0.88   0.67  0.33",
-        "2  0.13   1     0",
-    ]
-    model = HMM(start, moves, {2: {1: 1}, 1: {"start": 1}})
-    assert format_model(model).splitlines()[:2] == [
-        "   start  to 1    to 2    emits 1  emits start",
-        "1  0.875  0.6667  0.3333  0        1",
-    ]
-
-
-def test_format_trellis_marks_nothing_that_cannot_happen():
-    assert format_trellis(ONE_WAY, "xyx").splitlines() == [
-        "   x  y        x",
-        "a  1  0        0",
-        "b  0  0.5 (a)  0",
-    ]
-
-
-def test_format_trellis_with_sum_has_no_marks():
-    # F: (1/12 * 0.95 + 1/4 * 0.1) / 6.  L: (1/12 * 0.05 + 1/4 * 0.9) / 10.
-    assert format_trellis(casino(), "61", sum).splitlines() == [
-        "   6        1",
-        "F  0.08333  0.01736",
-        "L  0.25     0.02292",
-    ]
+def test_unequal_lengths_are_refused():
+    with raises(ValueError, "2 states but 3 observations"):
+        log_joint(casino(), "FF", "123")
+    with raises(ValueError, "3 states in run 1 but 2 observations"):
+        estimate(("F", "1"), ("FFF", "12"))
+    with raises(ValueError, "2 columns but 1 observations"):
+        format_table(forward(casino(), "12"), "1")
 
 
 # How likely? --------------------------------------------------------------------------
-
-
-def assert_columns(got, expected):
-    assert got == [approx(column, abs=1e-12) for column in expected]
 
 
 def test_log_likelihood_sums_every_path():
@@ -1209,7 +993,7 @@ def test_eddys_splice_site():
     assert posterior(model, bases)[18]["5"] == approx(0.46, abs=0.005)
 
 
-# Counting -----------------------------------------------------------------------------
+# Learning: counting -------------------------------------------------------------------
 
 
 def test_estimate_counts_each_run_apart_and_skips_none():
@@ -1311,7 +1095,7 @@ def test_estimate_needs_little_more_memory_than_its_result():
     assert peak < 2.5 * result
 
 
-# A random guess -----------------------------------------------------------------------
+# Learning: a random guess -------------------------------------------------------------
 
 
 @pytest.mark.parametrize("stay", [None, 0.999])
@@ -1374,48 +1158,7 @@ def test_sticky_guess_finds_long_runs():
     assert changes == approx([300, 600, 900], abs=25)
 
 
-# Expected counts and Baum-Welch -------------------------------------------------------
-
-
-def rows_of(tables):
-    yield "start", tables["start"]
-    for name in ("transition", "emission"):
-        for state, row in tables[name].items():
-            yield (name, state), row
-
-
-def counts_by_enumeration(model, sequences):
-    """Count along every path, weighted by its share of its sequence's probability."""
-    counts = defaultdict(Counter)
-    for seen in filter(None, sequences):
-        joint = {path: p for path, p in every_path(model, seen).items() if p}
-        total = sum(joint.values())
-        for path, p in joint.items():
-            counts["start"][path[0]] += p / total
-            for previous, state in pairwise(path):
-                counts["transition", previous][state] += p / total
-            for state, symbol in zip(path, seen):
-                if symbol is not None and not isinstance(symbol, dict):
-                    counts["emission", state][symbol] += p / total
-    return counts
-
-
-def cells_of(model):
-    """Return {(row's name, outcome): probability} for all three tables."""
-    rows = rows_of(vars(model))
-    return {(name, key): p for name, row in rows for key, p in row.items()}
-
-
-def update_by_enumeration(model, sequences, pseudocount=0):
-    """Return the cells of the model after one update, as `cells_of` lists them."""
-    counts = counts_by_enumeration(model, sequences)
-    cells = {}
-    for name, old in rows_of(vars(model)):
-        tally = {key: counts[name][key] + pseudocount for key in old if old[key]}
-        total = sum(tally.values())
-        for key, p in old.items():
-            cells[name, key] = tally.get(key, 0) / total if total else p
-    return cells
+# Learning: expected counts and Baum-Welch ---------------------------------------------
 
 
 def test_expected_counts_match_enumeration():
@@ -1777,7 +1520,192 @@ def test_baum_welch_refuses(sequences, options, error, message):
         next(baum_welch(ONE_WAY, *sequences, **options))
 
 
-# Every function that takes a model and observations -----------------------------------
+# Tables by hand -----------------------------------------------------------------------
+
+
+@pytest.mark.parametrize("combine", [max, sum])
+def test_trellis_is_exact(combine):
+    for model, seen, _ in CASES:
+        table = trellis(model, seen, combine)
+        assert table == columns_by_enumeration(model, seen, combine)
+        assert {type(p) for column in table for p in column.values()} == {Fraction}
+
+
+@pytest.mark.parametrize("combine", [max, sum])
+def test_float_trellis_refuses_to_underflow(combine):
+    # The cell for "b" is 0.5e-(position + 1), and normal floats end at 2.2e-308.
+    last = trellis(UNDERDOG, "x" * 307, combine)[-1]
+    assert last["b"] == approx(0.5e-307, rel=1e-9, abs=0)
+    with raises(ValueError, "'b' underflows at position 307: use viterbi or forward"):
+        trellis(UNDERDOG, COMEBACK, combine)
+
+
+def test_whole_numbers_among_fractions_keep_the_trellis_exact():
+    row = {"a": Fraction(1, 3), "b": Fraction(2, 3)}
+    first, second = trellis(HMM({"a": 1}, {"a": row, "b": row}), [None, None])
+    assert first["b"] + second["b"] == Fraction(2, 3)  # a float 0.0 would round it
+
+
+def test_trellis_tells_a_true_zero_from_underflow():
+    assert trellis(ONE_WAY, "xyx") == [
+        {"a": 1, "b": 0},
+        {"a": 0, "b": 0.5},
+        {"a": 0, "b": 0},
+    ]
+    assert trellis(UNDERDOG, "yx")[-1] == {"a": 0, "b": approx(0.045)}
+    always_fair = dataclasses.replace(casino(0.0, 0.0), start={"F": 1.0, "L": 0.0})
+    assert trellis(always_fair, [None, None]) == [{"F": 1, "L": 0}] * 2
+    with raises(ValueError, "underflows at position 1"):
+        trellis(coin(emission={"a": {"x": 1, "y": 1e-200}}), "yy")
+
+
+def test_trellis_refuses_densities_that_leave_the_range_of_floats():
+    with raises(ValueError, "'F' overflows at position 1"):
+        trellis(casino(), [{"F": 1e200}] * 2)
+    with raises(ValueError, "'L' underflows at position 1"):  # on the way in
+        trellis(casino(1e-20), [{"F": 1e-300}, {"L": 1e300}])
+
+
+def test_trellis_is_viterbis_by_default():
+    last = {"1": Fraction(1, 60), "2": Fraction(1, 100), "3": Fraction(3, 200)}
+    assert trellis(urns(), "RBR")[-1] == last
+
+
+def test_fraction_trellis_goes_below_the_smallest_float():
+    model = coin(emission={"a": dict.fromkeys("xy", Fraction(1, 2))})
+    assert trellis(model, "x" * 1100)[-1] == {"a": Fraction(1, 2**1100)}
+
+
+def test_format_trellis_stars_viterbis_path():
+    cases = [(model, seen) for model, seen, _ in POSSIBLE[:150]]
+    for model, seen in [*cases, (urns(), "BBRRRBRRBRRB")]:
+        states = list(model.transition)
+        rows = format_trellis(model, seen).splitlines()[1:]
+        stars = [(at, n) for n, row in enumerate(rows) for at in star_offsets(row)]
+        assert [states[n] for _, n in sorted(stars)] == viterbi(model, seen)[0]
+
+
+def star_offsets(row):
+    return [match.start() for match in re.finditer(r"\*", row)]
+
+
+@pytest.mark.parametrize("kind", [Fraction, float])
+def test_format_trellis_names_every_tied_predecessor(kind):
+    # Into a: 0.6 * 0.6 = 0.4 * 0.9, which floats tell apart.  Into b: 0.24 > 0.04.
+    start = {"a": kind("0.6"), "b": kind("0.4")}
+    model = HMM(start, {"a": start, "b": {"a": kind("0.9"), "b": kind("0.1")}})
+    assert format_trellis(model, [None, None], digits=2).replace(" *", "").split() == [
+        *["None", "None"],
+        *["a", "0.6", "0.36", "(a,b)"],
+        *["b", "0.4", "0.24", "(a)"],
+    ]
+
+
+def test_small_floats_do_not_tie_for_being_small():
+    tiny = {"F": 1e-100, "L": 1e-100}
+    assert "4.75e-101 (F) *" in format_trellis(casino(), [tiny, None])
+
+
+def test_trellis_holds_the_smallest_and_largest_normal_floats():
+    for p in (sys.float_info.min, sys.float_info.max):
+        assert trellis(coin(), [{"a": Float64(p)}]) == [{"a": p}]
+
+
+def test_fractions_below_the_smallest_float_neither_tie_nor_print_as_zero():
+    tiny = dict.fromkeys("123", Fraction(1, 10**200))
+    last_row = format_trellis(urns(), [tiny, tiny, None], digits=3).splitlines()[-1]
+    assert "8.33e-402 (3)" in last_row  # 1/3 * 0.5 * 0.5
+
+
+@pytest.mark.parametrize(
+    ("digits", "expected"),
+    [
+        (None, ["       x       evidence", "a      0.6667  2/3", "other  -inf    0"]),
+        (1, ["       x     evidence", "a      0.7   0.7", "other  -inf  0"]),
+    ],
+)
+def test_format_table(digits, expected):
+    table = [{"a": 2 / 3, "other": -inf}, {"a": Fraction(2, 3)}]
+    text = format_table(iter(table), iter(["x", {"a": 1}]), digits=digits)
+    assert text.splitlines() == expected
+
+
+@pytest.mark.parametrize(
+    ("cell", "digits", "text"),
+    [
+        (Fraction(3087, 40000), 4, "0.07718"),  # 0.077175
+        (Fraction(1, 8), 2, "0.13"),
+        (Fraction(1, 8) - Fraction(1, 10**40), 2, "0.12"),
+        (Fraction(1, 3), 20, "0.33333333333333333333"),
+        (Fraction(999, 1000), 2, "1"),
+        (Fraction(25, 10**6), 1, "3e-05"),
+        (Fraction(25, 10**401), 1, "3e-400"),
+        (Fraction(0), 3, "0"),
+        (123456, None, "123456"),
+        (125, 2, "1.3e+02"),
+        (0.35 * 0.5, 2, "0.18"),  # as a float, it is just under 0.175
+        (0.17499999, 2, "0.17"),
+        (-0.15625, None, "-0.1563"),
+        (1 / 3, 14, "0.33333333333333"),
+    ],
+)
+def test_numbers_are_rounded_as_by_hand(cell, digits, text):
+    assert format_table([{"a": cell}], "x", digits=digits) == f"   x\na  {text}"
+
+
+@pytest.mark.parametrize(("digits", "error"), [(0, ValueError), ("2", TypeError)])
+def test_bad_digits_are_refused(digits, error):
+    with raises(error, "digits must be"):
+        format_trellis(urns(), "RB", digits=digits)
+
+
+def test_format_table_does_not_take_rows_for_columns():
+    with raises(TypeError, "table must be a flat, ordered sequence, not this dict"):
+        format_table(casino().transition, "FL")
+    with raises(TypeError, "a column must be a dict, not [0.5, 0.5]"):
+        format_table([[0.5, 0.5]], "x")
+
+
+def test_model_prints_a_row_per_state_with_every_cell():
+    assert str(ONE_WAY).splitlines() == [
+        "   start  to a  to b  emits x  emits y  emits z",
+        "a  1      0.5   0.5   1        0        0",
+        "b  0      0     1     0        1        0",
+    ]
+
+
+def test_format_model_follows_names_whatever_their_order():
+    start, moves = {2: 0.125, 1: 0.875}, {1: {2: 1 / 3, 1: 2 / 3}, 2: {1: 1}}
+    assert format_model(HMM(start, moves), digits=2).splitlines() == [
+        "   start  to 1  to 2",
+        "1  0.88   0.67  0.33",
+        "2  0.13   1     0",
+    ]
+    model = HMM(start, moves, {2: {1: 1}, 1: {"start": 1}})
+    assert format_model(model).splitlines()[:2] == [
+        "   start  to 1    to 2    emits 1  emits start",
+        "1  0.875  0.6667  0.3333  0        1",
+    ]
+
+
+def test_format_trellis_marks_nothing_that_cannot_happen():
+    assert format_trellis(ONE_WAY, "xyx").splitlines() == [
+        "   x  y        x",
+        "a  1  0        0",
+        "b  0  0.5 (a)  0",
+    ]
+
+
+def test_format_trellis_with_sum_has_no_marks():
+    # F: (1/12 * 0.95 + 1/4 * 0.1) / 6.  L: (1/12 * 0.05 + 1/4 * 0.9) / 10.
+    assert format_trellis(casino(), "61", sum).splitlines() == [
+        "   6        1",
+        "F  0.08333  0.01736",
+        "L  0.25     0.02292",
+    ]
+
+
+# Checks: every function that takes a model and observations ---------------------------
 
 
 def log_joint_of_four(model, observations):
@@ -1902,6 +1830,82 @@ def test_no_observations():
     for function in (trellis, forward, backward, posterior):
         assert function(casino(), "") == []
     assert format_trellis(casino(), "") == ""
+
+
+# The demo -----------------------------------------------------------------------------
+
+
+def labelled(label, text):
+    return "".join(re.findall(rf"^{re.escape(label)} +(\w+)$", text, re.MULTILINE))
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return python("hmm_ref.py", "--seed", "0").stdout
+
+
+def test_demo_shows_the_urns_and_the_casino(demo):
+    assert max(map(len, demo.splitlines())) <= 80
+    assert "1/60 (2) *" in demo
+    assert "('121', 0.0167)" in demo
+    rolls, hidden, inferred = (
+        labelled(x, demo) for x in ("rolls", "hidden", "inferred")
+    )
+    assert len(rolls) == len(hidden) == 300
+    assert len(labelled("P(loaded)", demo)) == 300
+    assert hidden[0] == "F"
+    assert list(inferred) == viterbi(casino(), rolls)[0]
+    assert f"\n{sum(map(str.__eq__, hidden, inferred))} of 300 agree" in demo
+
+
+def test_demo_counts_come_out_near_the_expected(demo):
+    rows = re.findall(r"^[FL]  (\d.*)", demo, re.MULTILINE)
+    cells = [float(cell) for row in rows for cell in row.split()]
+    expected, counted = cells[:18], cells[18:]
+    assert expected == [1, 0.9, 0.1, *[0.167] * 6] + [0, 0.2, 0.8, *[0.1] * 5, 0.5]
+    assert counted == approx(expected, abs=0.03)
+    assert counted != expected
+    (fair,) = re.findall(r"10,000 steps, ([\d.]+)% fair", demo)
+    assert float(fair) == approx(66.7, abs=3)
+
+
+def test_seed_repeats_a_run_under_any_hash_seed(demo):
+    assert "--seed 0:" in demo
+    first = python("hmm_ref.py", hash_seed="1").stdout
+    (seed,) = re.findall(r"--seed (\d+)", first)
+    assert python("hmm_ref.py", "--seed", seed, hash_seed="2").stdout == first
+
+
+@pytest.mark.parametrize(
+    "rolls", [["6666"], ["6", "6,", "6", "6"], [" 6, 6\r\n6\t6\n"], ["6\xa06;66,"]]
+)
+def test_own_rolls_are_decoded_however_they_are_spaced(rolls):
+    result = python("hmm_ref.py", *rolls)
+    assert result.returncode == 0
+    assert result.stdout.startswith("rolls     6666\ninferred  LLLL\nP(loaded) 9999\n")
+
+
+def test_chance_of_loaded_is_shown_in_tenths():
+    # Out of 278, the paths that are loaded at the 1 weigh 168, and at the 6, 177.
+    assert labelled("P(loaded)", python("hmm_ref.py", "16").stdout) == "66"
+    assert labelled("P(loaded)", python("hmm_ref.py", "1").stdout) == "3"  # 3/8
+
+
+@pytest.mark.parametrize(
+    ("rolls", "message"), [("1, 2, 7", "'7' at position 2"), (" ,", "no rolls")]
+)
+def test_bad_rolls_get_a_short_message(rolls, message):
+    result = python("hmm_ref.py", rolls)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert "None" not in result.stderr  # which cannot be typed here
+
+
+def test_help_works_and_import_is_silent():
+    assert "--seed N" in python("hmm_ref.py", "--help").stdout
+    result = python("-c", "import hmm_ref")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
 # The lesson's code --------------------------------------------------------------------
@@ -2696,93 +2700,105 @@ def test_model_that_would_not_load_fails_on_saving(lesson, model):
         lesson.to_text(model)
 
 
+# The README, upgrades and saved models ------------------------------------------------
+
+
+def test_all_lists_the_public_names_and_the_docs_name_them():
+    defined = re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", SOURCE, re.MULTILINE)
+    assert sorted(hmm_ref.__all__) == sorted(defined)
+    (index,) = re.findall(r"^Start here.*?\n\n", hmm_ref.__doc__, re.M | re.DOTALL)
+    assert set(defined) <= set(re.findall(r"\w+", index))
+    table = "".join(re.findall(r"^\| `.*?\|", README, re.MULTILINE))
+    assert set(defined) <= set(re.findall(r"`(\w+)\(", table))
+
+
 def test_readmes_commands_hold_no_comments():
     blocks = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
     assert blocks
     assert "#" not in "".join(blocks)  # pasted into zsh, one would be an argument
 
 
-# The demo -----------------------------------------------------------------------------
+def test_module_runs_when_pasted_whole_below_other_code():
+    namespace = {"__name__": __name__}
+    exec("MINE = 1\n" + SOURCE, namespace)
+    assert eval("viterbi(urns(), 'RBR')[0]", namespace) == ["1", "2", "1"]
 
 
-def python(*arguments, hash_seed="0"):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=Path(hmm_ref.__file__).parent,
-        env=os.environ | {"PYTHONHASHSEED": hash_seed},
-        capture_output=True,
-        text=True,
+def upgrade_step(beginning, **names):
+    """Run the step of the README's upgrade table that begins so."""
+    table = README[README.index("## Upgrading") :]
+    (step,) = re.findall(rf"`({re.escape(beginning)}.*?)`", table)
+    return eval(step, vars(hmm_ref) | names)
+
+
+def whole(saved):
+    return upgrade_step("HMM(**dict(saved, as_typed", saved=saved)
+
+
+@pytest.mark.parametrize("ending", ["}", ', "as_typed": false}', ', "as_typed": true}'])
+def test_json_of_both_formats_opens_whole(ending):
+    saved = json.loads(
+        '{"start": {"a": 1}, "transition": {"a": {"a": 0.75, "b": 0.25}, '
+        '"b": {"b": 1}}, "emission": {"a": {"x": 0.2, "y": 0.3, "z": 0.5}, '
+        '"b": {"x": 0, "y": 1.0}}' + ending
     )
+    assert dataclasses.asdict(HMM(**saved)) == {"as_typed": False} | saved
+    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
 
 
-def labelled(label, text):
-    return "".join(re.findall(rf"^{re.escape(label)} +(\w+)$", text, re.MULTILINE))
+ROUNDED = (
+    '{"start": {"ok": 1}, "transition": {"ok": {"ok": 0.999}}, '
+    '"emission": {"ok": {"x": 0.333, "y": 0.333, "z": 0.333}}'
+)
 
 
-@pytest.fixture(scope="module")
-def demo():
-    return python("hmm_ref.py", "--seed", "0").stdout
+def test_rounded_rows_of_format_1_open_whole_by_the_upgrade_step():
+    saved = json.loads(ROUNDED + "}")
+    with pytest.raises(ValueError, match=r"(?s)sums to 0.999.*as_typed=True"):
+        HMM(**saved)
+    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
 
 
-def test_demo_shows_the_urns_and_the_casino(demo):
-    assert max(map(len, demo.splitlines())) <= 80
-    assert "1/60 (2) *" in demo
-    assert "('121', 0.0167)" in demo
-    rolls, hidden, inferred = (
-        labelled(x, demo) for x in ("rolls", "hidden", "inferred")
+def test_rounded_rows_of_format_2_open_whole():
+    saved = json.loads(ROUNDED + ', "as_typed": true}')
+    assert dataclasses.asdict(HMM(**saved)) == saved
+
+
+@pytest.mark.parametrize("ending", ["}", ', "as_typed": true}'])
+def test_rounded_rows_sample_as_in_version_1_by_the_upgrade_step(ending):
+    saved = json.loads(ROUNDED + ending)
+    with pytest.raises(ValueError, match=r"(?s)sums to 0.999.*normalize=True"):
+        sample(whole(saved), 1)
+    model = upgrade_step("HMM(**saved, normalize", saved=saved)
+    assert "".join(sample(model, 12, random.Random(1))[1]) == "zxyzxyxzzxyy"
+
+
+def test_table_that_only_looks_transposed_opens_by_the_upgrade_steps():
+    moves = {"a": {"a": 0.5, "b": 0.495}, "b": {"a": 0.5001, "b": 0.5049}}
+    dice = dict.fromkeys("ab", {"x": 1})
+    saved = {"start": {"a": 1}, "transition": moves, "emission": dice}
+    with raises(ValueError, "transposed"):
+        HMM(**saved, normalize=True)
+    assert dataclasses.asdict(whole(saved)) == saved | {"as_typed": True}
+
+    divided = {state: upgrade_step("{state: n", row=moves[state]) for state in moves}
+    assert HMM({"a": 1}, divided).transition["a"]["a"] == approx(100 / 199)
+
+
+def test_other_upgrade_steps():
+    m = SimpleNamespace(**vars(casino()))
+    assert upgrade_step("bare_viterbi(", m=m, observations="66")[0] == ["L", "L"]
+    assert upgrade_step("estimate(", runs=[["aa", "xy"]]) == coin()
+    assert upgrade_step("repr(", model=coin()).startswith("HMM(start={'a': 1}, ")
+    names = {10, 9}
+    assert list(random_model(names, "x").start) == [10, 9]  # "10" sorts before "9"
+    in_order = upgrade_step("list(", names=names)
+    assert list(random_model(in_order, "x").start) == [*names]
+
+
+def test_seed_gives_the_run_that_version_1_gave():
+    states, balls = sample(urns(), 20, random.Random(7))
+    assert ("".join(states), "".join(balls)) == (
+        "12211121223312122121",
+        "RRBBRRBRBBRRRBBBRRBB",
     )
-    assert len(rolls) == len(hidden) == 300
-    assert len(labelled("P(loaded)", demo)) == 300
-    assert hidden[0] == "F"
-    assert list(inferred) == viterbi(casino(), rolls)[0]
-    assert f"\n{sum(map(str.__eq__, hidden, inferred))} of 300 agree" in demo
-
-
-def test_demo_counts_come_out_near_the_expected(demo):
-    rows = re.findall(r"^[FL]  (\d.*)", demo, re.MULTILINE)
-    cells = [float(cell) for row in rows for cell in row.split()]
-    expected, counted = cells[:18], cells[18:]
-    assert expected == [1, 0.9, 0.1, *[0.167] * 6] + [0, 0.2, 0.8, *[0.1] * 5, 0.5]
-    assert counted == approx(expected, abs=0.03)
-    assert counted != expected
-    (fair,) = re.findall(r"10,000 steps, ([\d.]+)% fair", demo)
-    assert float(fair) == approx(66.7, abs=3)
-
-
-def test_seed_repeats_a_run_under_any_hash_seed(demo):
-    assert "--seed 0:" in demo
-    first = python("hmm_ref.py", hash_seed="1").stdout
-    (seed,) = re.findall(r"--seed (\d+)", first)
-    assert python("hmm_ref.py", "--seed", seed, hash_seed="2").stdout == first
-
-
-@pytest.mark.parametrize(
-    "rolls", [["6666"], ["6", "6,", "6", "6"], [" 6, 6\r\n6\t6\n"], ["6\xa06;66,"]]
-)
-def test_own_rolls_are_decoded_however_they_are_spaced(rolls):
-    result = python("hmm_ref.py", *rolls)
-    assert result.returncode == 0
-    assert result.stdout.startswith("rolls     6666\ninferred  LLLL\nP(loaded) 9999\n")
-
-
-def test_chance_of_loaded_is_shown_in_tenths():
-    # Out of 278, the paths that are loaded at the 1 weigh 168, and at the 6, 177.
-    assert labelled("P(loaded)", python("hmm_ref.py", "16").stdout) == "66"
-    assert labelled("P(loaded)", python("hmm_ref.py", "1").stdout) == "3"  # 3/8
-
-
-@pytest.mark.parametrize(
-    ("rolls", "message"), [("1, 2, 7", "'7' at position 2"), (" ,", "no rolls")]
-)
-def test_bad_rolls_get_a_short_message(rolls, message):
-    result = python("hmm_ref.py", rolls)
-    assert (result.returncode, result.stdout) == (2, "")
-    assert message in result.stderr
-    assert "Traceback" not in result.stderr
-    assert "None" not in result.stderr  # which cannot be typed here
-
-
-def test_help_works_and_import_is_silent():
-    assert "--seed N" in python("hmm_ref.py", "--help").stdout
-    result = python("-c", "import hmm_ref")
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
