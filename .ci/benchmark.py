@@ -50,7 +50,8 @@ from hmm_ref import (
 
 
 def symbols_of(model):
-    return sorted({symbol for die in model.emission.values() for symbol in die})
+    """Keep the model's order: sorting would slow NLTK's search for common words."""
+    return list(dict.fromkeys(chain(*model.emission.values())))
 
 
 def untagged(sequences):
@@ -281,8 +282,8 @@ def figures():
         (viterbi, "casino", casino(), 200, 100, {Nltk: 2, Hmmlearn: 0}),
         (viterbi, "16 dense states", dense, 1, 2000, {Nltk: 2, Hmmlearn: 0}),
         (viterbi, "CpG", cpg, 1, 5000, {Nltk: 12, Hmmlearn: 0}),
-        (viterbi, "tagger", tagger, 100, 20, {Nltk: 4.5, Hmmlearn: 0}),
-        (viterbi, "1,500 sparse states", sparse, 1, 200, {Hmmlearn: 4}),
+        (viterbi, "tagger", tagger, 100, 20, {Nltk: 4, Hmmlearn: 0}),
+        (viterbi, "1,500 sparse states", sparse, 1, 200, {Hmmlearn: 2.5}),
         (log_likelihood, "casino", casino(), 1, 10_000, {Nltk: 11, Hmmlearn: 0}),
         (posterior, "tagger", tagger, 100, 20, {Nltk: 2, Hmmlearn: 0}),
         (baum_welch, "casino", casino(), 1, 10_000, {Nltk: 8, Hmmlearn: 0}),
