@@ -986,9 +986,7 @@ def _as_text(cell: Number | str, digits: int | None) -> str:
 # Checks -------------------------------------------------------------------------------
 # The subject ends above. What follows turns bad input into errors that name the cause.
 
-_NOISE = (
-    1e-9  # a total that is off by no more than this share is off only as floats are
-)
+_NOISE = 1e-9  # how far float arithmetic alone may move a total of 1
 
 _THREE_READINGS = """Which is it?
   A slip: look for a typo, a missing entry or a transposed table.
@@ -1003,6 +1001,7 @@ def _copy_and_check(model: HMM, normalize: bool) -> None:
     emission = _checked_dict(model.emission, "emission")
 
     # Copy each row, and list it with the name that a message would call it by.
+    # A state or symbol is checked only in the first row that has it.
     rows = [("start", start)]
     known: set[State | Symbol] = set()
     for label, table in [("transition", transition), ("emission", emission)]:
@@ -1010,7 +1009,7 @@ def _copy_and_check(model: HMM, normalize: bool) -> None:
             name = f"{label}[{state!r}]"
             table[state] = _checked_row(row, name)
             rows.append((name, table[state]))
-            known |= _checked_keys({state, *row} - known, name)  # each only once
+            known |= _checked_keys({state, *row} - known, name)
 
     _check_no_row_is_missing(start, transition, emission)
     if not model.as_typed:
@@ -1111,9 +1110,9 @@ def _scale_rows(
     misses = []
     for name, row in rows:
         total = sum(row.values())
-        if abs(total - 1) <= _NOISE:  # dividing would not remove it
+        if abs(total - 1) <= _NOISE:  # dividing would leave noise of its own
             continue
-        acceptable = 0 < total < inf if normalize else round(total, 5) == 1
+        acceptable = (0 < total < inf) if normalize else (round(total, 5) == 1)
         if acceptable:
             for outcome, p in row.items():
                 row[outcome] = p / total

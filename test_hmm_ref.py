@@ -1309,6 +1309,14 @@ def test_small_changes_that_are_growing_do_not_end_training():
     assert log_p == approx(9 * log(0.9) + log(0.1) + 20 * log(0.5), abs=0.005)  # -17.11
 
 
+def test_training_goes_on_while_a_probability_falls():
+    # An update takes 0.006 * 2/9 = 0.0013 from the start of "a": half for each other.
+    stay = {state: {state: 1} for state in "abc"}
+    model = HMM(dict.fromkeys("abc", 1 / 3), stay)
+    seen = [{"a": 0.994, "b": 1, "c": 1}]
+    assert len(list(islice(baum_welch(model, seen, tolerance=0.001), 9))) == 9
+
+
 def test_training_ends_when_nothing_changes():
     assert len(list(islice(baum_welch(coin(), "xy"), 9))) == 3
 
@@ -2409,10 +2417,10 @@ def test_stray_reading_is_refused_with_the_ways_on(lesson):
 
 
 def test_held_height_is_refused_if_it_has_a_small_share_of_the_posterior(lesson):
-    # "a" is held at 1e-300 under 40, where "b" has 0.4; the rest is its start.
-    model = dataclasses.replace(UNDERDOG, start={"a": 1, "b": 1e-293})
+    # The log odds of "a" are held at -690 under 40, then gain 674: a share of 1e-7.
     with raises(ValueError, "position 0"):
-        lesson.evidence(model, FAR_APART, [40])
+        lesson.evidence(UNDERDOG, FAR_APART, [40, 3.15])
+    assert lesson.evidence(UNDERDOG, FAR_APART, [40, 3.4])[0]["a"] == 1e-300  # 6e-12
 
 
 def test_held_height_is_refused_if_it_sways_only_the_best_path(lesson):
@@ -2458,7 +2466,9 @@ def test_records_are_read_however_they_are_laid_out(lesson):
         assert lesson.records(text) == expected
 
 
-def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(lesson):
+def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(lesson, monkeypatch):
+    dna = random_model("ab", "ACGT", random.Random(1))  # no two bases alike
+    monkeypatch.setitem(lesson.observe.__globals__, "dna", dna)
     meanings = {base: base for base in "ACGT"}
     meanings |= {"R": "AG", "Y": "CT"}  # IUPAC's codes: purine and pyrimidine,
     meanings |= {"S": "GC", "W": "AT"}  # strong and weak,
@@ -2470,11 +2480,11 @@ def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(lesson):
         bases = [*rng.choices(list(meanings), k=2), code]
         joint = Counter()
         for plain in product(*map(meanings.get, bases)):
-            joint.update(every_path(lesson.dna, plain))
+            joint.update(every_path(dna, plain))
         seen = [lesson.observe(base) for base in bases]
-        assert joint[tuple(viterbi(lesson.dna, seen)[0])] == approx(max(joint.values()))
-        assert log_likelihood(lesson.dna, seen) == approx(log(joint.total()))
-        assert lesson.my_forward(lesson.dna, seen) == approx(log(joint.total()))
+        assert joint[tuple(viterbi(dna, seen)[0])] == approx(max(joint.values()))
+        assert log_likelihood(dna, seen) == approx(log(joint.total()))
+        assert lesson.my_forward(dna, seen) == approx(log(joint.total()))
 
 
 # Recipe: tagging words ----------------------------------------------------------------
