@@ -1311,7 +1311,7 @@ def _grouped_by_die(guess: HMM, data: list[list[Symbol]]) -> list[list[State]]:
 
 def _check_no_twins(states: list[State], posteriors: list[Column]) -> None:
     """Refuse two visited states that spread their visits over the positions alike."""
-    # Twins are possible at the same positions, so only such states are compared.
+    # File each state under the positions that it visits, which twins have in common.
     spreads: dict[tuple[int, ...], dict[State, list[float]]] = defaultdict(dict)
     for state in states:
         visits = [column[state] for column in posteriors]
