@@ -1174,16 +1174,16 @@ def _unknown_symbol(
 
 def _ordered(items: Any, name: str = "observations") -> Any:
     """Refuse a set or a table, and give a vector's items as Python's own."""
-    if isinstance(items, (Set, Mapping)) or getattr(items, "ndim", 1) > 1:
-        if isinstance(items, Set):
-            advice = "pass a list, in the order you mean"
-        else:
-            advice = "of a table, pass one column"
-        raise TypeError(
-            f"{name} must be a flat, ordered sequence, "
-            f"not this {type(items).__name__}; {advice}"
-        )
-    return items.tolist() if hasattr(items, "tolist") else items
+    if isinstance(items, Set):
+        advice = "pass a list, in the order you mean"
+    elif isinstance(items, Mapping) or getattr(items, "ndim", 1) > 1:
+        advice = "of a table, pass one column"
+    else:
+        return items.tolist() if hasattr(items, "tolist") else items
+    raise TypeError(
+        f"{name} must be a flat, ordered sequence, "
+        f"not this {type(items).__name__}; {advice}"
+    )
 
 
 def _hashable(value: Any) -> bool:

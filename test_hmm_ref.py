@@ -1105,8 +1105,7 @@ def test_random_model_has_every_cell_and_no_two_rows_alike(stay):
     for row in [model.start, model.transition, model.emission, *moves]:
         assert list(row) == ["b", "c", "a"]
     assert [list(die) for die in dice] == [["y", "x", "z"]] * 3
-    cells = [p for row in [model.start, *moves, *dice] for p in row.values()]
-    drawn = [p for p in cells if p != stay]
+    drawn = [p for p in cells_of(model).values() if p != stay]
     assert len(set(drawn)) == len(drawn) == (18 if stay else 21)
     assert min(drawn) > 0
     if stay:
@@ -1115,7 +1114,7 @@ def test_random_model_has_every_cell_and_no_two_rows_alike(stay):
 
 def test_random_model_has_no_zero_at_either_end_of_the_random_numbers():
     model = random_model("ab", "xy", scripted(*[0.0, 1 - 2**-53] * 5))
-    assert all(p > 0 for _, row in rows_of(vars(model)) for p in row.values())
+    assert all(p > 0 for p in cells_of(model).values())
 
 
 @pytest.mark.parametrize("stay", [0, Fraction(1, 2), 1])
@@ -1272,7 +1271,7 @@ SHORT_ROLLS = "31511624644664424531132163116415213362514454363165662656666665116
 def test_training_ends_when_likelihood_and_probabilities_first_settle(options):
     steps = list(islice(baum_welch(casino(), SHORT_ROLLS, **options), 2000))
     tolerance = options.get("tolerance", 1e-6)
-    cells = [[p for _, row in rows_of(vars(m)) for p in row.values()] for m, _ in steps]
+    cells = [cells_of(model).values() for model, _ in steps]
     moved = [max(abs(a - b) for a, b in zip(*pair)) for pair in pairwise(cells)]
     changes = [abs(new - old) for (_, old), (_, new) in pairwise(steps)]
     calm = [
