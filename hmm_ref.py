@@ -1295,18 +1295,28 @@ def _checked_fixed(model: HMM, fixed: Iterable[str]) -> Tables:
 def _grouped_by_die(guess: HMM, data: list[list[Symbol]]) -> list[list[State]]:
     """Return the groups of two or more states whose dice agree on the data."""
     symbols = set(filter(_hashable, chain(*data)))
-    groups: list[tuple[list[Number], list[State]]] = []
+
+    # File each die under the symbols that it can give, which equal dice have in common.
+    files: dict[frozenset[Symbol], list[State]] = defaultdict(list)
     for state, die in guess.emission.items():
-        chances = [die.get(symbol, 0) for symbol in symbols]
-        if len(chances) - chances.count(0) < 2:  # this die has no choice to learn
-            continue
-        for group_chances, states in groups:
-            if all(map(isclose, chances, group_chances)):
-                states.append(state)
-                break
-        else:
-            groups.append((chances, [state]))
-    return [states for _, states in groups if len(states) > 1]
+        faces = frozenset(filter(die.get, die.keys() & symbols))
+        if len(faces) > 1:  # or this die has no choice to learn
+            files[faces].append(state)
+
+    groups = []
+    for faces, filed in files.items():
+        alike: list[tuple[list[Number], list[State]]] = []
+        for state in filed:
+            die = guess.emission[state]
+            chances = [die[symbol] for symbol in faces]
+            for group_chances, states in alike:
+                if all(map(isclose, chances, group_chances)):
+                    states.append(state)
+                    break
+            else:
+                alike.append((chances, [state]))
+        groups += [states for _, states in alike if len(states) > 1]
+    return groups
 
 
 def _check_no_twins(states: list[State], posteriors: list[Column]) -> None:

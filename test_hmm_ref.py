@@ -1456,6 +1456,31 @@ def test_twins_are_found_in_any_group_of_equal_dice():
         list(baum_welch(guess, [*"xyz", marks], fixed=["start", "transition"]))
 
 
+def test_twins_are_found_with_an_equal_die_listed_between_them():
+    guess = equal_moves(THIRDS, THIRDS, THIRDS)
+    marks = {0: 1, 1: 2, 2: 1}
+    with raises(ValueError, "stalled: 0 and 2 are twins"):
+        list(baum_welch(guess, [*"xyz", marks], fixed=["start", "transition"]))
+
+
+def test_twins_may_list_their_faces_differently():
+    first = {"x": 0.2, "y": 0.3, "z": 0, "unseen": 0.5}
+    second = {"also unseen": 0.5, "y": 0.3, "x": 0.2}
+    guess = equal_moves(first, {"x": 0.5, "z": 0.5}, second)
+    with raises(ValueError, "stalled: 0 and 2 are twins"):
+        list(baum_welch(guess, "xyzy"))
+
+
+def test_dice_with_different_faces_are_never_compared(monkeypatch):
+    size = 1200
+    moves = {state: {(state + 1) % size: 1} for state in range(size)}
+    dice = {state: {(state, "x"): 0.5, (state, "y"): 0.5} for state in moves}
+    seen = [(step % size, "xy"[step // size]) for step in range(2 * size)]
+    monkeypatch.setattr(hmm_ref, "isclose", lambda *_: pytest.fail("compared"))
+    *_, (_, log_p) = baum_welch(HMM({0: 1}, moves, dice), seen)
+    assert log_p == approx(2 * size * log(0.5))
+
+
 def test_dice_that_differ_on_any_symbol_are_no_twins():
     dice = [{"x": p, "y": 0.5 - p, "z": 0.5} for p in (0.1, 0.4)]
     *_, (_, log_p) = baum_welch(with_dice(casino(0, 0), *dice), "xyz")
