@@ -1093,8 +1093,9 @@ def _check_not_transposed(transition: Mapping[State, Row]) -> None:
             raise ValueError(
                 "transition is transposed, to judge by its sums: the columns come far "
                 f"closer to {whole} than the rows do. "
-                "Give transition[previous][state]; "
-                'from pandas, use to_dict("index"). '
+                "Give transition[previous][state]. "
+                'From pandas, use to_dict("index") if each row of the frame holds the '
+                "moves out of one state, and to_dict() if each column does. "
                 "If it is the right way round, divide each row by its total first"
             )
 

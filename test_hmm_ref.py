@@ -496,6 +496,14 @@ def test_transposed_table_is_refused(matrix):
     assert HMM({0: 1}, columns, as_typed=True).transition == columns
 
 
+def test_advice_on_pandas_names_the_call_for_each_layout():
+    with raises(ValueError, "transposed") as caught:
+        HMM({0: 1}, square([[0.9, 0.4], [0.1, 0.6]]))
+    advice = r'to_dict\("index"\)`? if each row.*to_dict\(\)`? if each column'
+    for text in (str(caught.value), README):
+        assert re.search(advice, text, re.DOTALL)
+
+
 def square(matrix):
     return {previous: dict(enumerate(row)) for previous, row in enumerate(matrix)}
 
