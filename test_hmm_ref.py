@@ -4,8 +4,10 @@ The oracle comes first. The tests then follow the module's order, and after it c
 the lesson, its recipes, and the README with its upgrade steps.
 """
 
+import builtins
 import copy
 import dataclasses
+import dis
 import doctest
 import inspect
 import json
@@ -26,7 +28,7 @@ from math import exp, inf, log, nan, sqrt, tau
 from numbers import Integral, Real
 from pathlib import Path
 from statistics import NormalDist
-from types import MappingProxyType, SimpleNamespace
+from types import CodeType, MappingProxyType, SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -59,6 +61,7 @@ from hmm_ref import (
 
 SOURCE = Path(hmm_ref.__file__).read_text(encoding="utf-8")
 README = Path(__file__).with_name("README.md").read_text(encoding="utf-8")
+LESSON = Path(__file__).with_name("examples.txt").read_text(encoding="utf-8")
 
 # Once in "b" it stays, and only "a" emits x. It lists z, but never emits it.
 ONE_WAY = HMM(
@@ -1951,17 +1954,28 @@ def test_help_works_and_import_is_silent():
 # The lesson's code --------------------------------------------------------------------
 
 
+def sources(text, *beginnings):
+    """Return the code of each example in the text that begins in one of these ways."""
+    examples = doctest.DocTestParser().get_examples(text)
+    return [each.source for each in examples if each.source.startswith(beginnings)]
+
+
+def run_lines(variables, **names):
+    """Run the lesson's lines that set these variables, on the given names."""
+    beginnings = [f"{variable} = " for variable in variables.split()]
+    names = vars(hmm_ref) | names
+    exec("".join(sources(LESSON, *beginnings)), names)
+    return SimpleNamespace(**names)
+
+
 @pytest.fixture(scope="module")
 def lesson():
     """Return the lesson's functions and models, without running its slow examples."""
-    text = Path(__file__).with_name("examples.txt").read_text(encoding="utf-8")
     data = "BEGIN bells codes dna ending flow pages river shop text visits weather"
-    wanted = ("from ", "def ", *(f"{name} = " for name in data.split()))
+    beginnings = [f"{name} = " for name in data.split()]
     names = {}
-    for example in doctest.DocTestParser().get_examples(text):
-        if example.source.startswith(wanted):
-            exec(example.source, names)
-    return SimpleNamespace(**names, whole_text=text)
+    exec("".join(sources(LESSON, "from ", "def ", *beginnings)), names)
+    return SimpleNamespace(**names)
 
 
 def test_lessons_decoders_match_enumeration(lesson):
@@ -1989,7 +2003,7 @@ def test_scaling_table_matches_enumeration(lesson):
         expected["total"].append(now / before)
         for state, p in column.items():
             expected[state] += [p / before, p / now]
-    table = lesson.whole_text.split("built   divided", 1)[1].splitlines()[1:4]
+    table = LESSON.split("built   divided", 1)[1].splitlines()[1:4]
     for name, *cells in map(str.split, table):
         exact = expected[name][: len(cells)]  # the last column is not divided
         assert list(map(float, cells)) == approx(exact, abs=5e-5)
@@ -2006,6 +2020,110 @@ def test_nearly_uniform_guess_climbs_off_its_plateau_on_english(lesson):
     steps = list(baum_welch(nearly_uniform(sorted(set(letters)), 0), letters))
     assert steps[3][1] == approx(one_state, abs=1e-3)
     assert steps[-1][1] == approx(-524.13, abs=0.2)  # hmmlearn, after 2,000 updates
+
+
+# Recipes: copying them, and how they read a sequence ----------------------------------
+
+OPENING, *RECIPES = re.split(r"\n(?=.+\n---+\n)", LESSON.split("PART 3: RECIPES")[1])
+HELPERS = ["plain", "ln", "emits", "log_sum"]
+
+
+def pasted_with_the_opening(recipe):
+    """Return a new file's statements: part 3's opening, its helpers, and a recipe."""
+    helpers = sources(LESSON, *(f"def {name}(" for name in HELPERS))
+    return [*sources(OPENING, ""), *helpers, *sources(recipe, "")]
+
+
+def names_in(statements, instruction):
+    """Return the names that this instruction touches, on any branch of the code."""
+    names = set()
+    codes = [compile("".join(statements), "mine.py", "exec")]
+    while codes:
+        code = codes.pop()
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        steps = dis.get_instructions(code)
+        names |= {step.argval for step in steps if step.opname == instruction}
+    return names
+
+
+def test_opening_names_the_helpers_from_part_1():
+    assert re.findall(r"`(\w+)`", OPENING.split(">>>")[0]) == HELPERS
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda text: text.splitlines()[0])
+def test_pasted_recipes_functions_need_only_the_opening(recipe):
+    statements = pasted_with_the_opening(recipe)
+    functions = [each for each in statements if each.startswith("def ")]
+    needed = names_in(functions, "LOAD_GLOBAL") - set(vars(builtins))
+    assert needed
+    assert needed <= names_in(statements, "STORE_NAME")
+
+
+def test_recipe_for_readings_runs_in_a_new_file(tmp_path):
+    (recipe,) = [text for text in RECIPES if text.startswith("Continuous readings")]
+    file = tmp_path / "mine.py"
+    file.write_text("".join(pasted_with_the_opening(recipe)), encoding="utf-8")
+    with raises(ValueError, "at positions [1, 4]"):  # its last example, a refusal
+        runpy.run_path(file)
+
+
+class OneShot:
+    """Like a progress bar around a generator: no iterator, but read only once."""
+
+    def __init__(self, items):
+        self.items = iter(items)
+
+    def __iter__(self):
+        return self.items
+
+
+class Series(list):
+    """Like a pandas column whose index runs backwards: [0] is its last item."""
+
+    ndim = 1
+
+    def __getitem__(self, label):
+        return super().__getitem__(-1 - label)
+
+    def tolist(self):
+        return list(self)
+
+
+DAYS = ["hat", "coat", "coat"]
+SEQUENCE_READERS = {
+    "answer_key": (DAYS, lambda ns, seen: ns.answer_key(ns.weather, seen)),
+    "exact_update": (DAYS, lambda ns, seen: ns.exact_update(ns.weather, seen)),
+    "learn": (DAYS, lambda ns, seen: ns.learn("ab", DAYS, seen, guesses=2)),
+    "score": (["home", 404, "pay"], lambda ns, seen: ns.score(seen)),
+    "evidence": ([1100, 840], lambda ns, seen: ns.evidence(ns.river, ns.bells, seen)),
+    "follow": (DAYS, lambda ns, seen: list(ns.follow(ns.weather, seen))),
+    "table's rows": ("ab", lambda ns, rows: ns.table(rows, "x", [[1], [2]])),
+    "table's columns": ("xy", lambda ns, names: ns.table("ab", names, [[1, 2]] * 2)),
+    "table's numbers": ([0, 1], lambda ns, row: ns.table("a", "xy", [row])),
+}
+
+
+@pytest.mark.parametrize("recipe", SEQUENCE_READERS)
+@pytest.mark.parametrize("kind", [tuple, iter, OneShot, Tensor, Series])
+def test_recipes_read_any_ordered_iterable_as_a_list(lesson, recipe, kind):
+    items, read = SEQUENCE_READERS[recipe]
+    assert read(lesson, kind(items)) == read(lesson, list(items))
+
+
+@pytest.mark.parametrize("recipe", SEQUENCE_READERS)
+@pytest.mark.parametrize("kind", [set, Counter, Matrix])
+def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
+    items, read = SEQUENCE_READERS[recipe]
+    with raises(TypeError, f"not this {kind.__name__}; pass "):
+        read(lesson, kind(items))
+
+
+@pytest.mark.parametrize("recipe", SEQUENCE_READERS)
+@pytest.mark.parametrize("missing", [nan, Decimal("NaN"), PandasNA()])
+def test_recipes_tell_nan_to_become_none(lesson, recipe, missing):
+    items, read = SEQUENCE_READERS[recipe]
+    with raises(ValueError, f"found {missing} at position 1; None marks a gap"):
+        read(lesson, [items[0], missing])
 
 
 # Recipe: check your own code ----------------------------------------------------------
@@ -2108,7 +2226,7 @@ def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
 @pytest.mark.parametrize(
     ("bug", "why"),
     [
-        ("reversed", r"expected \[.*\], got \[.*\], whose log is lower by \w"),
+        ("reversed", r"from position 0.*\nexpected \[.*\], got \[.*\], whose log is"),
         ("one short", r"expected \['\w+'\], got \[\]: 0 states but 1 observations"),
         ("returns nothing", r"expected \['\w+'\], got None"),
         ("needs every entry", r"raised KeyError\("),
@@ -2118,6 +2236,25 @@ def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
 def test_checker_says_why(lesson, bug, why, capsys):
     lesson.failing_case(WRONG_DECODERS[bug])
     assert re.match(why, capsys.readouterr().out)
+
+
+def test_checker_names_the_first_position_where_long_paths_differ(lesson):
+    # One L among 2,000 F costs (0.05 * 0.1 * 0.1) / (0.95 * 0.95 / 6).
+    path = ["F"] * 1500 + ["L"] + ["F"] * 499
+    why = lesson.path_fault(casino(), "1" * 2000, iter(path))
+    assert why.startswith("from position 1500, where the paths first differ")
+    assert re.search(r"expected \['F', .*got \['L', 'F', ", why)
+    assert why.endswith(f"lower by {log(0.95 * 0.95 / 6 / 0.0005):g}")
+
+
+@pytest.mark.parametrize(("error", "passes"), [(1e-8, False), (1e-11, True)])
+def test_checker_forgives_rounding_and_no_more(lesson, error, passes):
+    """The best path's log and the log-likelihood are both near -1."""
+    model, seen = casino(), [{"F": 0.7, "L": 0.7 * (1 - error)}]
+    assert (lesson.path_fault(model, seen, ["L"]) is None) == passes
+    assert (
+        lesson.total_fault(model, [{"F": 0.7}], log(0.35) + error) is None
+    ) == passes
 
 
 @pytest.mark.parametrize("name", ["viterbi", "log_joint", "isclose", "deepcopy"])
@@ -2264,16 +2401,6 @@ def test_learn_returns_the_best_guess_trained_to_a_fixed_point(lesson):
         assert log_p == approx(max(each for _, each in ends))
 
 
-class OneShot:
-    """Like a progress bar around a generator: no iterator, but read only once."""
-
-    def __init__(self, items):
-        self.items = iter(items)
-
-    def __iter__(self):
-        return self.items
-
-
 @pytest.mark.parametrize("kind", [iter, OneShot, Tensor])
 def test_learn_gives_every_guess_all_the_data(lesson, kind):
     learn = partial(lesson.learn, guesses=3, tolerance=1e-3)
@@ -2282,10 +2409,12 @@ def test_learn_gives_every_guess_all_the_data(lesson, kind):
     assert learn(kind("ab"), kind("xyz"), kind("xxxyyy"), kind("zzzx")) == expected
 
 
-@pytest.mark.parametrize("kind", [set, dict.fromkeys, Matrix])
-def test_learn_still_refuses_sets_and_tables(lesson, kind):
-    with raises(TypeError, "sequence 1 must be a flat, ordered sequence"):
-        lesson.learn("ab", "xy", "xy", kind("xy"))
+@pytest.mark.parametrize("kind", [set, Counter])
+def test_learn_takes_a_set_or_a_dict_as_names_but_not_as_a_sequence(lesson, kind):
+    learn = partial(lesson.learn, guesses=2, tolerance=1e-3)
+    assert learn(kind("ab"), kind("xy"), "xxxyy") == learn("ab", "xy", "xxxyy")
+    with raises(TypeError, "sequence 1 must be"):
+        learn("ab", "xy", "xy", kind("xy"))
 
 
 def test_learn_takes_one_flat_sequence_as_one(lesson):
@@ -2318,13 +2447,21 @@ def test_learn_climbs_off_a_plateau_where_a_loose_tolerance_stops(lesson):
 
 def test_score_is_the_log_likelihood_per_page_seen(lesson):
     rng = random.Random(1)
-    meanings = {page: page for page in [*lesson.pages, None]} | {"admin": "?"}
+    meanings = {page: page for page in [*lesson.pages, None]}
+    meanings |= dict.fromkeys(["admin", 404, 0, ("GET", "home")], "?")
     for _ in range(40):
         visit = ["home", *rng.choices(list(meanings), k=rng.randint(0, 4))]
         p = sum(every_path(lesson.shop, [meanings[page] for page in visit]).values())
         seen = sum(page is not None for page in visit)
         assert lesson.score(iter(visit)) == approx(log(p) / seen)
     assert lesson.score([dict.fromkeys("ABC", 0.5)]) == approx(log(0.5))
+
+
+def test_score_knows_the_pages_of_a_users_own_model(lesson, monkeypatch):
+    shop = random_model([0, 1], [200, ("GET", "/"), "?"], random.Random(1))
+    monkeypatch.setitem(lesson.score.__globals__, "shop", shop)
+    p = sum(every_path(shop, [200, "?", ("GET", "/"), "?"]).values())
+    assert lesson.score([200, 404, ("GET", "/"), "home"]) == approx(log(p) / 4)
 
 
 def test_long_normal_visit_scores_above_a_short_strange_one(lesson):
@@ -2404,9 +2541,9 @@ def test_evidence_gives_the_bells_own_answers_or_refuses(lesson):
             outcomes["refused"] += 1
         else:
             assert_answers_are_the_bells_own(lesson, model, bells, readings, seen)
-            held = any(1e-300 in heights.values() for heights in filter(None, seen))
-            outcomes["held" if held else "plain"] += 1
-    assert min(outcomes[each] for each in ("refused", "held", "plain")) > 30
+            zeros = any(0 in heights.values() for heights in filter(None, seen))
+            outcomes["zeros" if zeros else "plain"] += 1
+    assert min(outcomes[each] for each in ("refused", "zeros", "plain")) > 30
 
 
 def test_evidence_refuses_nothing_that_the_model_gives(lesson):
@@ -2437,46 +2574,124 @@ def test_stray_reading_is_refused_with_the_ways_on(lesson):
     def decode(*readings, bells=FAR_APART):
         return "".join(viterbi(ONE_WAY, lesson.evidence(ONE_WAY, bells, readings))[0])
 
-    with pytest.raises(ValueError, match="(?s)position 1 .*None.*wider bells"):
+    with pytest.raises(ValueError, match=r"(?s)positions \[1\] .*None.*wider bells"):
         decode(0, 39, 2, 2)
     assert decode(0, None, 2, 2) == "aaaa"
     wider = {"a": NormalDist(0, 5), "b": NormalDist(40, 5)}
     assert decode(0, 39, 2, 2, bells=wider) == "aaaa"
     assert decode(0, 39, 41, 40) == "abbb"
-    for reading in (1e6, inf, nan):
-        with raises(ValueError, "position 1"):
+    for reading in (1e6, inf):
+        with raises(ValueError, "positions [1]"):
             decode(0, reading)
 
 
-def test_held_height_is_refused_if_it_has_a_small_share_of_the_posterior(lesson):
-    # The log odds of "a" are held at -690 under 40, then gain 674: a share of 1e-7.
-    with raises(ValueError, "position 0"):
+def test_evidence_is_the_plain_heights_with_tiny_ones_as_0(lesson):
+    # 37 deviations out a height is 2e-298, and 37.5 out it is 2e-306.
+    ready_made = {"a": 1e-305, "b": 1e-300}
+    seen = lesson.evidence(UNDERDOG, FAR_APART, [3, 2.5, None, ready_made])
+    peak = 1 / sqrt(tau)
+    first = {"a": peak * exp(-(3**2) / 2), "b": peak * exp(-(37**2) / 2)}
+    assert seen[0] == approx(first, rel=1e-9, abs=0)
+    assert seen[1:] == [{"a": approx(peak * exp(-3.125)), "b": 0}, None, ready_made]
+
+
+def test_floor_does_not_leak_into_a_list_that_is_closed_afterwards(lesson):
+    bells = {"a": NormalDist(0, 1), "b": NormalDist(100, 1)}
+    seen = lesson.evidence(lesson.ending, bells, [0, 0])
+    assert log_likelihood(lesson.ending, [*seen, CLOSE]) == -inf  # not the floor's -695
+    with raises(ValueError, "positions [1]"):
+        lesson.evidence(lesson.ending, bells, [0, 0, CLOSE])
+
+
+def test_reading_by_reading_a_state_ruled_out_stays_out(lesson):
+    # The log odds of "b" fall by 800 and gain 720. From the floor, -690, it would lead.
+    stream = (lesson.evidence(UNDERDOG, FAR_APART, [x])[0] for x in [0, 29, 29])
+    assert [now["b"] for now, _ in lesson.follow(UNDERDOG, stream)] == [0, 0, 0]
+
+
+def test_refusal_lists_the_first_dropouts_and_no_good_reading(lesson):
+    readings = [1100, 840, None, -9999] * 25
+    with raises(ValueError, f"positions {list(range(3, 40, 4))} (25 in all)"):
+        lesson.evidence(lesson.river, lesson.bells, readings)
+
+
+def test_refusal_names_a_zero_that_training_left(lesson):
+    guess = HMM(HALVES, {"a": HALVES, "b": HALVES})
+    seen = lesson.evidence(guess, FAR_APART, [0, 0, 40, 40])
+    *_, (trained, _) = baum_welch(guess, seen)
+    with pytest.raises(ValueError, match=r"(?s)\[0\].*zero in start or transition"):
+        lesson.evidence(trained, FAR_APART, [40, 40])
+    *_, (smoothed, _) = baum_welch(guess, seen, pseudocount=0.1)
+    seen = lesson.evidence(smoothed, FAR_APART, [40, 40])
+    assert viterbi(smoothed, seen)[0] == ["b", "b"]
+
+
+def test_tiny_height_is_refused_if_it_has_a_small_share_of_the_total(lesson):
+    # At the floor, the log odds of "a" are -690 under 40, then gain 674: about 1e-7.
+    with raises(ValueError, "at or before position 1"):
         lesson.evidence(UNDERDOG, FAR_APART, [40, 3.15])
-    assert lesson.evidence(UNDERDOG, FAR_APART, [40, 3.4])[0]["a"] == 1e-300  # 6e-12
+    assert lesson.evidence(UNDERDOG, FAR_APART, [40, 3.4])[0]["a"] == 0  # 6e-12
 
 
-def test_held_height_is_refused_if_it_sways_only_the_best_path(lesson):
+def test_tiny_height_is_refused_if_it_sways_only_the_best_path(lesson):
     # At 0, "a" truly has 1e-348, and the others 1e-267. Their 2**200 paths share that,
-    # so each has 1e-327: more than "a" should have, but less than it is held at.
+    # so each has 1e-327: more than "a" should have, but less than the floor.
     either = {"b": 0.5, "c": 0.5}
     start = {"a": 0.5, "b": 0.25, "c": 0.25}
     model = HMM(start, {"a": {"a": 1}, "b": either, "c": either})
     bells = {"a": NormalDist(40, 1), "b": NormalDist(35, 1), "c": NormalDist(35, 1)}
-    with raises(ValueError, "position 0"):
+    with raises(ValueError, "positions [0]"):
         lesson.evidence(model, bells, [0] + [None] * 200)
 
 
-def test_held_height_is_refused_if_it_sways_only_the_belief_so_far(lesson):
+def test_tiny_height_is_refused_if_it_sways_only_the_belief_so_far(lesson):
     # The log odds of "b" gain 40 * reading - 800: -600, -160, then 800. So "b" leads
-    # at position 2, but would trail if its gain there were held to 690.
-    with raises(ValueError, "position 2"):
+    # at position 2, but would trail if the floor cut its gain there to 690.
+    with raises(ValueError, "at or before position 2"):
         lesson.evidence(UNDERDOG, FAR_APART, [5, 16, 40, 40])
 
 
-@pytest.mark.parametrize("kind", [set, dict.fromkeys, Matrix])
-def test_sets_and_tables_are_refused_as_readings(lesson, kind):
-    with raises(TypeError, "readings must be one flat, ordered sequence"):
-        lesson.evidence(lesson.river, lesson.bells, kind(lesson.flow))
+class Float16(Float32):
+    """Like NumPy's: a difference stays narrow, and its square overflows past 65504."""
+
+    def __sub__(self, other):
+        return Float16(self.value - other)
+
+    def __mul__(self, other):
+        product = self.value * float(other)
+        return product if product <= 65504 else inf
+
+
+@pytest.mark.parametrize("kind", [Float16, Int64, Decimal, Fraction])
+def test_number_of_any_kind_reaches_the_bell_as_a_float(lesson, kind):
+    river, bells, readings = lesson.river, lesson.bells, [1100, 1100, 840, 1100, 1100]
+    seen = lesson.evidence(river, bells, map(kind, readings))
+    assert viterbi(river, seen)[0] == ["high"] * 5
+    assert_answers_are_the_bells_own(lesson, river, bells, readings, seen)
+
+
+def test_height_of_any_kind_is_checked_as_a_float(lesson):
+    bells = dict.fromkeys("ab", SimpleNamespace(pdf=lambda reading: Float32(0)))
+    with raises(ValueError, "positions [0]"):
+        lesson.evidence(UNDERDOG, bells, [1])
+
+
+def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
+    def two_sensors(bell):
+        return SimpleNamespace(pdf=lambda row: bell.pdf(row[0]) * bell.pdf(row[1]))
+
+    bells = {state: two_sensors(bell) for state, bell in lesson.bells.items()}
+    rows = [(1100, 1000), [840, 900]]
+    for row, heights in zip(rows, lesson.evidence(lesson.river, bells, rows)):
+        for state in bells:
+            logs = [log_height(lesson.bells, state, reading) for reading in row]
+            assert log(heights[state]) == approx(sum(logs))
+
+    with raises(ValueError, "NaN at position 2; None marks a gap"):
+        lesson.evidence(lesson.river, bells, [*rows, (1100, nan)])
+    with raises(TypeError, "pass one column, or a list of rows for a bell") as caught:
+        lesson.evidence(lesson.river, bells, Matrix(rows))
+    assert "flat" not in str(caught.value)  # flattening would mix the sensors
 
 
 # Recipe: DNA --------------------------------------------------------------------------
@@ -2556,19 +2771,17 @@ def random_sentence(runs, rng):
     return tags, rng.choices([rng.choice(words), rng.choice(words), None, guess], k=3)
 
 
-def test_tagger_smooths_its_words_and_not_its_moves(lesson):
-    steps = re.findall(r">>> ((?:counted|smoothed|tagger) = .*)", lesson.whole_text)
+def test_tagger_smooths_its_words_and_not_its_moves():
     rng = random.Random(1)
     for _ in range(30):
         runs = random_runs(rng)
-        names = {"runs": runs, "HMM": HMM, "estimate": estimate}
-        exec("\n".join(steps), names)
+        tagger = run_lines("counted smoothed tagger", runs=runs).tagger
         tags, seen = random_sentence(runs, rng)
         joint = {
             path: tagged_by_hand(runs, path, seen, on_moves=0, on_words=0.01)
             for path in product(tags, repeat=3)
         }
-        path, log_p = viterbi(names["tagger"], seen)
+        path, log_p = viterbi(tagger, seen)
         assert joint[tuple(path)] == approx(max(joint.values()))
         assert log_p == approx(log(max(joint.values())))
 
@@ -2583,6 +2796,13 @@ def test_follow_matches_enumeration(lesson):
             total = sum(now.values())
             expected = [{s: c[s] / total for s in c} for c in (now, ahead)]
             assert_columns(beliefs, expected)
+
+
+def test_follow_reads_no_further_than_it_has_answered(lesson):
+    stream = iter(DAYS)
+    now, _ = next(lesson.follow(lesson.weather, stream))
+    assert now["sun"] == approx(0.45 / 0.49)
+    assert list(stream) == ["coat", "coat"]
 
 
 def test_follow_goes_as_far_as_any_path_does(lesson):
@@ -2611,9 +2831,9 @@ def test_follow_refuses_a_bad_observation(lesson, observation, message):
 CLOSE = {"end": 1}
 
 
-def models_with_an_end(rng):
+def models_with_an_end(end, rng):
     """Yield models whose end may lead anywhere, and emit anything."""
-    states = ["a", "b", "end"]
+    states = ["a", "b", end]
     for _ in range(80):
         yield HMM(
             random_die(states, rng),
@@ -2622,15 +2842,16 @@ def models_with_an_end(rng):
         )
 
 
-def test_closed_sequence_sums_the_paths_that_end_only_at_its_close(lesson):
+@pytest.mark.parametrize("end", ["end", "</s>", 0])
+def test_closed_sequence_sums_the_paths_that_end_only_at_its_close(lesson, end):
     rng = random.Random(1)
     possible = 0
-    for model in models_with_an_end(rng):
+    for model in models_with_an_end(end, rng):
         before = copy.deepcopy(model)
-        seen = [*rng.choices(["$", None, {"a": 1, "b": 2, "end": 3}], k=3), CLOSE]
+        seen = [*rng.choices(["$", None, {"a": 1, "b": 2, end: 3}], k=3), {end: 1}]
         joint = every_path(model, seen)
-        joint = {path: p for path, p in joint.items() if "end" not in path[:-1]}
-        closed = lesson.ended(model)
+        joint = {path: p for path, p in joint.items() if end not in path[:-1]}
+        closed = lesson.ended(model, end)
         assert model == before
         assert log_likelihood(closed, seen) == approx(ln(sum(joint.values())))
         if any(joint.values()):
@@ -2643,15 +2864,26 @@ def test_closed_sequence_sums_the_paths_that_end_only_at_its_close(lesson):
     assert possible > 30
 
 
+def test_end_of_another_name_must_be_named(lesson):
+    moves = {"a": {"a": 0.5, "STOP": 0.5}, "STOP": {"STOP": 1}}
+    model = HMM({"a": 1}, moves, dict.fromkeys(moves, {"x": 1}))
+    path, log_p = viterbi(lesson.ended(model, end="STOP"), [*"xxx", {"STOP": 1}])
+    assert (path, exp(log_p)) == (["a", "a", "a", "STOP"], approx(1 / 8))
+    with raises(ValueError, "no state 'end'; pass as end one of ['a', 'STOP']"):
+        lesson.ended(model)
+
+
 def test_counted_end_matches_counting_by_hand(lesson):
     rng = random.Random(1)
     for _ in range(30):
         runs = random_runs(rng)
-        closed = [(tags + ["end"], words + [None]) for tags, words in runs]
+        as_tuples = [(tuple(tags), tuple(words)) for tags, words in runs]
+        closed = run_lines("closed", runs=as_tuples).closed
         model = lesson.ended(estimate(*closed, pseudocount=0.5))
         tags, seen = random_sentence(runs, rng)
+        by_hand = [(path + ["end"], words + [None]) for path, words in runs]
         joint = {
-            path: tagged_by_hand(closed, path, [*seen, None], 0.5, 0.5)
+            path: tagged_by_hand(by_hand, path, [*seen, None], 0.5, 0.5)
             for path in product(tags, tags, tags, ["end"])
         }
         path, _ = viterbi(model, [*seen, CLOSE])
@@ -2659,7 +2891,23 @@ def test_counted_end_matches_counting_by_hand(lesson):
         assert log_likelihood(model, [*seen, CLOSE]) == approx(log(sum(joint.values())))
 
 
-def test_end_swallows_no_gap_and_no_unseen_word(lesson):
+def test_gap_may_be_the_end_unless_it_is_written_as_no_end(lesson):
+    names = run_lines("runs closed closer no_end", ended=lesson.ended)
+    words = ["the", "dog", "barks"]
+    *_, (forecast, _) = lesson.follow(names.closer, [*words, None])
+    *_, (unknown_word, _) = lesson.follow(names.closer, [*words, names.no_end])
+
+    joint = every_path(names.closer, [*words, None])
+    for belief, barred in [(forecast, None), (unknown_word, "end")]:
+        paths = {path: p for path, p in joint.items() if path[-1] != barred}
+        shares = {path: p / sum(paths.values()) for path, p in paths.items()}
+        assert belief == approx(shares_at(-1, shares, names.closer))
+    # A verb led once to the end and once to DET, and each of 4 moves has 0.01 more.
+    assert forecast["end"] == approx(1.01 / 2.04, abs=1e-3)
+    assert unknown_word["DET"] == approx(1.01 / 1.03, abs=1e-3)
+
+
+def test_end_swallows_no_inner_gap_and_no_unseen_word(lesson):
     assert viterbi(lesson.ending, ["x", "x", None, CLOSE])[0] == ["a", "a", "b", "end"]
 
     runs = [(["D", "N", "end"], ["the", "dog", None])] * 20
@@ -2702,7 +2950,8 @@ def test_table_reads_a_row_per_state(lesson):
     table = lesson.table("cab", "wxyz", matrix)
     for i, j in product(range(3), range(4)):
         assert table["cab"[i]]["wxyz"[j]] == matrix[i][j]
-    for misfit in (matrix[:2], list(zip(*matrix))):
+    short, long = [*matrix[:2], matrix[2][:3]], [*matrix[:2], matrix[2] + [0.5]]
+    for misfit in (matrix[:2], list(zip(*matrix)), short, long):
         with raises(ValueError, "zip()"):
             lesson.table("cab", "wxyz", misfit)
 
