@@ -2009,6 +2009,20 @@ def test_scaling_table_matches_enumeration(lesson):
         assert list(map(float, cells)) == approx(exact, abs=5e-5)
 
 
+def test_known_day_written_as_1_keeps_the_path_and_doubles_its_score():
+    town = run_lines("town").town
+    for p in (0.5, 1):
+        path, log_p = viterbi(town, ["hat", {"cloud": p}, "hat"])
+        assert path == ["sun", "cloud", "cloud"]
+        assert exp(log_p) == approx(0.6 * 0.8 * 0.4 * p * 0.4 * 0.5)
+
+
+def test_declared_symbol_takes_its_share_of_add_one_smoothing():
+    run = ["sun", "sun", "rain"], ["hat", "coat", "coat"]
+    model = estimate(run, pseudocount=1, symbols=["scarf"])
+    assert model.emission["sun"] == {"hat": 2 / 5, "coat": 2 / 5, "scarf": 1 / 5}
+
+
 def test_far_forecast_never_settles_if_states_take_turns():
     turns = HMM({"a": 1}, {"a": {"b": 1}, "b": {"a": 1}})
     assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == [1, 0]
