@@ -1300,10 +1300,11 @@ def _grouped_by_die(guess: HMM, data: list[list[Symbol]]) -> list[list[State]]:
     # File each die under the symbols that it can give, which equal dice have in common.
     files: dict[frozenset[Symbol], list[State]] = defaultdict(list)
     for state, die in guess.emission.items():
-        faces = frozenset(filter(die.get, die.keys() & symbols))
-        if len(faces) > 1:  # or this die has no choice to learn
+        faces = frozenset(filter(die.get, die.keys() & symbols))  # without its zeros
+        if len(faces) > 1:  # with fewer, the die has no choice to learn
             files[faces].append(state)
 
+    # Only dice in the same file need comparing.
     groups = []
     for faces, filed in files.items():
         alike: list[tuple[list[Number], list[State]]] = []

@@ -2893,11 +2893,12 @@ def test_counted_end_matches_counting_by_hand(lesson):
         runs = random_runs(rng)
         as_tuples = [(tuple(tags), tuple(words)) for tags, words in runs]
         closed = run_lines("closed", runs=as_tuples).closed
+        assert [(tags[:-1], words[:-1]) for tags, words in closed] == runs
+        assert {(tags[-1], words[-1]) for tags, words in closed} == {("end", None)}
         model = lesson.ended(estimate(*closed, pseudocount=0.5))
         tags, seen = random_sentence(runs, rng)
-        by_hand = [(path + ["end"], words + [None]) for path, words in runs]
         joint = {
-            path: tagged_by_hand(by_hand, path, [*seen, None], 0.5, 0.5)
+            path: tagged_by_hand(closed, path, [*seen, None], 0.5, 0.5)
             for path in product(tags, tags, tags, ["end"])
         }
         path, _ = viterbi(model, [*seen, CLOSE])
