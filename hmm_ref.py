@@ -1304,21 +1304,27 @@ def _grouped_by_die(guess: HMM, data: list[list[Symbol]]) -> list[list[State]]:
         if len(faces) > 1:  # with fewer, the die has no choice to learn
             files[faces].append(state)
 
-    # Only dice in the same file need comparing.
     groups = []
-    for faces, filed in files.items():
-        alike: list[tuple[list[Number], list[State]]] = []
-        for state in filed:
-            die = guess.emission[state]
-            chances = [die[symbol] for symbol in faces]
-            for group_chances, states in alike:
-                if all(map(isclose, chances, group_chances)):
-                    states.append(state)
-                    break
-            else:
-                alike.append((chances, [state]))
-        groups += [states for _, states in alike if len(states) > 1]
+    for faces, states in files.items():
+        groups += _alike_on(faces, states, guess.emission)
     return groups
+
+
+def _alike_on(
+    faces: Set[Symbol], states: list[State], dice: Table
+) -> list[list[State]]:
+    """Return the groups of two or more of these states whose dice agree on `faces`."""
+    groups: list[tuple[list[Number], list[State]]] = []
+    for state in states:
+        die = dice[state]
+        chances = [die[symbol] for symbol in faces]
+        for group_chances, members in groups:
+            if all(map(isclose, chances, group_chances)):
+                members.append(state)
+                break
+        else:
+            groups.append((chances, [state]))
+    return [members for _, members in groups if len(members) > 1]
 
 
 def _check_no_twins(states: list[State], posteriors: list[Column]) -> None:
