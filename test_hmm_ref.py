@@ -2240,7 +2240,8 @@ def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
 @pytest.mark.parametrize(
     ("bug", "why"),
     [
-        ("reversed", r"from position 0.*\nexpected \[.*\], got \[.*\], whose log is"),
+        ("reversed", r"from position 0, where the paths first differ"),
+        ("reversed", r".*\nexpected \[.*\], got \[.*\], whose log is lower by \w"),
         ("one short", r"expected \['\w+'\], got \[\]: 0 states but 1 observations"),
         ("returns nothing", r"expected \['\w+'\], got None"),
         ("needs every entry", r"raised KeyError\("),
@@ -2266,9 +2267,8 @@ def test_checker_forgives_rounding_and_no_more(lesson, error, passes):
     """The best path's log and the log-likelihood are both near -1."""
     model, seen = casino(), [{"F": 0.7, "L": 0.7 * (1 - error)}]
     assert (lesson.path_fault(model, seen, ["L"]) is None) == passes
-    assert (
-        lesson.total_fault(model, [{"F": 0.7}], log(0.35) + error) is None
-    ) == passes
+    why = lesson.total_fault(model, [{"F": 0.7}], log(0.35) + error)
+    assert (why is None) == passes
 
 
 @pytest.mark.parametrize("name", ["viterbi", "log_joint", "isclose", "deepcopy"])
