@@ -1971,7 +1971,7 @@ def run_lines(variables, **names):
 @pytest.fixture(scope="module")
 def lesson():
     """Return the lesson's functions and models, without running its slow examples."""
-    data = "BEGIN bells codes dna ending flow pages river shop text visits weather"
+    data = "BEGIN bells dna ending flow pages river shop text visits weather"
     beginnings = [f"{name} = " for name in data.split()]
     names = {}
     exec("".join(sources(LESSON, "from ", "def ", *beginnings)), names)
@@ -2042,21 +2042,21 @@ OPENING, *RECIPES = re.split(r"\n(?=.+\n---+\n)", LESSON.split("PART 3: RECIPES"
 HELPERS = ["plain", "ln", "emits", "log_sum"]
 
 
-def pasted_with_the_opening(recipe):
-    """Return a new file's statements: part 3's opening, its helpers, and a recipe."""
+def pasted_with_the_opening(statements):
+    """Return a new file's text: part 3's opening, its helpers, and these statements."""
     helpers = sources(LESSON, *(f"def {name}(" for name in HELPERS))
-    return [*sources(OPENING, ""), *helpers, *sources(recipe, "")]
+    return "".join([*sources(OPENING, ""), *helpers, *statements])
 
 
-def names_in(statements, instruction):
-    """Return the names that this instruction touches, on any branch of the code."""
+def globals_read_by(text):
+    """Return the global names that the functions in this text read, on any branch."""
     names = set()
-    codes = [compile("".join(statements), "mine.py", "exec")]
+    codes = [compile(text, "mine.py", "exec")]
     while codes:
         code = codes.pop()
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
         steps = dis.get_instructions(code)
-        names |= {step.argval for step in steps if step.opname == instruction}
+        names |= {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     return names
 
 
@@ -2066,17 +2066,18 @@ def test_opening_names_the_helpers_from_part_1():
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda text: text.splitlines()[0])
 def test_pasted_recipes_functions_need_only_the_opening(recipe):
-    statements = pasted_with_the_opening(recipe)
-    functions = [each for each in statements if each.startswith("def ")]
-    needed = names_in(functions, "LOAD_GLOBAL") - set(vars(builtins))
+    text = pasted_with_the_opening(sources(recipe, "def "))
+    defined = {}
+    exec(text, defined)
+    needed = globals_read_by(text) - set(vars(builtins))
     assert needed
-    assert needed <= names_in(statements, "STORE_NAME")
+    assert needed <= set(defined)
 
 
 def test_recipe_for_readings_runs_in_a_new_file(tmp_path):
     (recipe,) = [text for text in RECIPES if text.startswith("Continuous readings")]
     file = tmp_path / "mine.py"
-    file.write_text("".join(pasted_with_the_opening(recipe)), encoding="utf-8")
+    file.write_text(pasted_with_the_opening(sources(recipe, "")), encoding="utf-8")
     with raises(ValueError, "at positions [1, 4]"):  # its last example, a refusal
         runpy.run_path(file)
 
@@ -2108,7 +2109,7 @@ SEQUENCE_READERS = {
     "answer_key": (DAYS, lambda ns, seen: ns.answer_key(ns.weather, seen)),
     "exact_update": (DAYS, lambda ns, seen: ns.exact_update(ns.weather, seen)),
     "learn": (DAYS, lambda ns, seen: ns.learn("ab", DAYS, seen, guesses=2)),
-    "score": (["home", 404, "pay"], lambda ns, seen: ns.score(seen)),
+    "score": (["home", 404, "pay"], lambda ns, seen: ns.score(ns.shop, seen)),
     "evidence": ([1100, 840], lambda ns, seen: ns.evidence(ns.river, ns.bells, seen)),
     "follow": (DAYS, lambda ns, seen: list(ns.follow(ns.weather, seen))),
     "table's rows": ("ab", lambda ns, rows: ns.table(rows, "x", [[1], [2]])),
@@ -2467,27 +2468,35 @@ def test_score_is_the_log_likelihood_per_page_seen(lesson):
         visit = ["home", *rng.choices(list(meanings), k=rng.randint(0, 4))]
         p = sum(every_path(lesson.shop, [meanings[page] for page in visit]).values())
         seen = sum(page is not None for page in visit)
-        assert lesson.score(iter(visit)) == approx(log(p) / seen)
-    assert lesson.score([dict.fromkeys("ABC", 0.5)]) == approx(log(0.5))
+        assert lesson.score(lesson.shop, iter(visit)) == approx(log(p) / seen)
+    assert lesson.score(lesson.shop, [dict.fromkeys("ABC", 0.5)]) == approx(log(0.5))
 
 
-def test_score_knows_the_pages_of_a_users_own_model(lesson, monkeypatch):
-    shop = random_model([0, 1], [200, ("GET", "/"), "?"], random.Random(1))
-    monkeypatch.setitem(lesson.score.__globals__, "shop", shop)
-    p = sum(every_path(shop, [200, "?", ("GET", "/"), "?"]).values())
-    assert lesson.score([200, 404, ("GET", "/"), "home"]) == approx(log(p) / 4)
+def test_score_knows_the_pages_of_every_die_in_a_users_own_model(lesson):
+    model = with_dice(casino(), {200: 0.9, "?": 0.1}, {("GET", "/"): 0.8, "?": 0.2})
+    p = sum(every_path(model, [200, "?", ("GET", "/"), "?"]).values())
+    assert lesson.score(model, [200, 404, ("GET", "/"), "home"]) == approx(log(p) / 4)
+
+
+def test_score_tells_the_pages_that_a_user_trained_on_from_new_ones(lesson):
+    visits = [["get", "put"]] * 9
+    model = lesson.learn("A", ["get", "put", "?"], *visits, guesses=1, pseudocount=1)
+    # With one state, the die is the smoothed counts: 10, 10 and 1.
+    assert lesson.score(model, ["get", "put"]) == approx(log(10 / 21))
+    assert lesson.score(model, ["rm", "rm"]) == approx(log(1 / 21))
 
 
 def test_long_normal_visit_scores_above_a_short_strange_one(lesson):
     normal = [lesson.pages * 100, ["home"] * 50 + ["cart", "pay"]]
     strange = [["admin"], ["home", "admin"], ["admin", *[None] * 50]]
-    assert min(map(lesson.score, normal)) > max(map(lesson.score, strange))
+    score = partial(lesson.score, lesson.shop)
+    assert min(map(score, normal)) > max(map(score, strange))
 
 
 @pytest.mark.parametrize("visit", [[], [None]])
 def test_visit_with_no_page_has_no_score(lesson, visit):
     with raises(ValueError, "no page was seen"):
-        lesson.score(visit)
+        lesson.score(lesson.shop, visit)
 
 
 # Recipe: continuous readings ----------------------------------------------------------
@@ -2727,25 +2736,45 @@ def test_records_are_read_however_they_are_laid_out(lesson):
         assert lesson.records(text) == expected
 
 
-def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(lesson, monkeypatch):
-    dna = random_model("ab", "ACGT", random.Random(1))  # no two bases alike
-    monkeypatch.setitem(lesson.observe.__globals__, "dna", dna)
-    meanings = {base: base for base in "ACGT"}
-    meanings |= {"R": "AG", "Y": "CT"}  # IUPAC's codes: purine and pyrimidine,
-    meanings |= {"S": "GC", "W": "AT"}  # strong and weak,
-    meanings |= {"K": "GT", "M": "AC"}  # keto and amino; then all but one, and all
-    for code, excluded in zip("BDHVN", "ACGT-"):
-        meanings[code] = "ACGT".replace(excluded, "")
+def model_of_bases(alphabet, state_per_base):
+    """Return a model with no two bases alike. A state per base leaves its zeros out."""
+    if not state_per_base:
+        return random_model("ab", alphabet, random.Random(1))
+    guess = random_model(alphabet, alphabet, random.Random(1))
+    return with_dice(guess, *({base: 1} for base in alphabet))
+
+
+@pytest.mark.parametrize("state_per_base", [False, True])
+@pytest.mark.parametrize("alphabet", ["ACGT", "ACGU"])
+def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(
+    lesson, alphabet, state_per_base
+):
+    model = model_of_bases(alphabet, state_per_base)
+    a, c, g, t = alphabet
+    meanings = {base: base for base in alphabet}
+    meanings |= {"R": a + g, "Y": c + t}  # IUPAC's codes: purine and pyrimidine,
+    meanings |= {"S": g + c, "W": a + t}  # strong and weak,
+    meanings |= {"K": g + t, "M": a + c}  # keto and amino; then all but one, and all
+    for code, excluded in zip("BDHVN", alphabet + "-"):
+        meanings[code] = alphabet.replace(excluded, "")
     rng = random.Random(1)
     for code in meanings:
         bases = [*rng.choices(list(meanings), k=2), code]
         joint = Counter()
         for plain in product(*map(meanings.get, bases)):
-            joint.update(every_path(dna, plain))
-        seen = [lesson.observe(base) for base in bases]
-        assert joint[tuple(viterbi(dna, seen)[0])] == approx(max(joint.values()))
-        assert log_likelihood(dna, seen) == approx(log(joint.total()))
-        assert lesson.my_forward(dna, seen) == approx(log(joint.total()))
+            joint.update(every_path(model, plain))
+        seen = [lesson.observe(model, base) for base in bases]
+        assert joint[tuple(viterbi(model, seen)[0])] == approx(max(joint.values()))
+        assert log_likelihood(model, seen) == approx(log(joint.total()))
+        assert lesson.my_forward(model, seen) == approx(log(joint.total()))
+
+
+def test_observe_leaves_a_gap_and_an_unknown_letter_to_the_module(lesson):
+    observe = partial(lesson.observe, lesson.dna)
+    assert log_likelihood(lesson.dna, map(observe, ["A", None])) == approx(log(0.25))
+    for letter in "U-":
+        with raises(ValueError, f"unknown symbol {letter!r} at position 1"):
+            viterbi(lesson.dna, map(observe, ["A", letter]))
 
 
 # Recipe: tagging words ----------------------------------------------------------------
