@@ -2202,11 +2202,21 @@ def below_the_leader(score):
     return {s: x if x > top - 745 else -inf for s, x in score.items()}
 
 
+def stand_in(log_of_0):
+    return lambda p: log(p) if p else log_of_0
+
+
+def takes_0_for_a_gap(model, seen):
+    return viterbi(model, [observation or None for observation in seen])[0]
+
+
 WRONG_DECODERS = {
     "adds 1e-10": decoder(ln=lambda p: log(p + 1e-10)),
     "adds 1e-300": decoder(ln=lambda p: log(p + 1e-300)),
     "log(0) as 0": decoder(ln=lambda p: log(p) if p else 0),
-    "log(0) as -1000": decoder(ln=lambda p: log(p) if p else -1000),
+    "log(0) as log(1e-300)": decoder(ln=lambda p: log(p or 1e-300)),
+    "log(0) as -1000": decoder(ln=stand_in(-1000)),
+    "log(0) as -9999": decoder(ln=stand_in(-9999)),
     "log(0) raises": decoder(ln=log),
     "adds probabilities": decoder(ln=float),
     "rounds its logs": decoder(ln=lambda p: round(ln(p), 1)),
@@ -2221,18 +2231,16 @@ WRONG_DECODERS = {
     "posterior": lambda *case: [max(c, key=c.get) for c in posterior(*case)],
     "transposed": transposed,
     "no start": no_start,
+    "takes 0 for a gap": takes_0_for_a_gap,
     "counts symbols for states": counts_symbols_for_states,
     "empties its input": empties_its_input,
     "changes the model": changes_the_model,
 }
 
 
-ONLY_AT_EXTREMES = ["adds 1e-300", "log(0) as -1000", "rescales"]
-
-
 @pytest.mark.parametrize("bug", WRONG_DECODERS)
 def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
-    options = {"power": 1000} if bug in ONLY_AT_EXTREMES else {}
+    options = {"power": 1000} if bug == "rescales" else {}
     model, seen = lesson.failing_case(WRONG_DECODERS[bug], **options)
     assert len(viterbi(model, seen)[0]) == len(seen) > 0  # possible, and still whole
     assert 0 < len(capsys.readouterr().out) < 300
@@ -2242,7 +2250,7 @@ def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
     ("bug", "why"),
     [
         ("reversed", r"from position 0, where the paths first differ"),
-        ("reversed", r".*\nexpected \[.*\], got \[.*\], whose log is lower by \w"),
+        ("reversed", r".*\nexpected \[.*\], got \[.*\], with a log lower by \w"),
         ("one short", r"expected \['\w+'\], got \[\]: 0 states but 1 observations"),
         ("returns nothing", r"expected \['\w+'\], got None"),
         ("needs every entry", r"raised KeyError\("),
@@ -2252,6 +2260,21 @@ def test_checker_returns_a_case_for_a_wrong_decoder(lesson, bug, capsys):
 def test_checker_says_why(lesson, bug, why, capsys):
     lesson.failing_case(WRONG_DECODERS[bug])
     assert re.match(why, capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(("listed", "left_out"), [(-9999, -inf), (-inf, -9999)])
+def test_checker_catches_a_stand_in_for_either_kind_of_zero(
+    lesson, listed, left_out, capsys
+):
+    def log_of(row, key, _):
+        return stand_in(listed)(row[key]) if key in row else left_out
+
+    assert lesson.failing_case(decoder(get=log_of, ln=float))
+    assert re.search(r"got \[.*'shut', .* lower by inf", capsys.readouterr().out)
+
+
+def test_checker_passes_a_stand_in_that_only_an_impossible_sequence_shows(lesson):
+    assert lesson.failing_case(decoder(ln=stand_in(-1e9))) is None
 
 
 def test_checker_names_the_first_position_where_long_paths_differ(lesson):
@@ -2309,6 +2332,7 @@ def test_checker_tries_gaps_only_when_asked(lesson):
 
     assert lesson.failing_case(takes_gaps_for_symbols) is None
     assert None in lesson.failing_case(takes_gaps_for_symbols, gaps=True)[1]
+    assert 0 in lesson.failing_case(takes_0_for_a_gap, gaps=True)[1]
 
 
 def scaled_forward(model, seen):
@@ -2323,6 +2347,7 @@ def scaled_forward(model, seen):
 
 
 def test_checker_passes_scaling_unless_asked_for_extremes(lesson):
+    assert lesson.failing_case(WRONG_DECODERS["rescales"]) is None
     assert lesson.failing_case(scaled_forward, lesson.total_fault) is None
     assert lesson.failing_case(scaled_forward, lesson.total_fault, power=1000)
 
@@ -2332,7 +2357,7 @@ def test_checker_passes_scaling_unless_asked_for_extremes(lesson):
     [
         ({"combine": max}, 50),
         ({"ln": lambda p: log(p + 1e-10)}, 50),
-        ({"ln": lambda p: log(p + 1e-300)}, 1000),
+        ({"ln": lambda p: log(p + 1e-300)}, 50),
         ({"tidy": below_the_leader}, 1000),
     ],
 )
@@ -3004,6 +3029,13 @@ def test_saved_text_keeps_lopsided_models_in_their_order(lesson):
     for seed in range(40):
         model = lesson.lopsided(seed, 1000)
         assert repr(lesson.from_text(lesson.to_text(model) + "\r\n")) == repr(model)
+
+
+def test_json_keeps_lopsided_models_whose_names_are_strings(lesson):
+    for seed in range(40):
+        model = lesson.lopsided(seed, 1000)
+        dice = model.emission.values()
+        model = with_dice(model, *({str(k): die[k] for k in die} for die in dice))
         assert HMM(**json.loads(json.dumps(dataclasses.asdict(model)))) == model
 
 
