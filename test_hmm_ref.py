@@ -2126,7 +2126,7 @@ def test_recipes_read_any_ordered_iterable_as_a_list(lesson, recipe, kind):
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize("kind", [set, Counter, Matrix])
+@pytest.mark.parametrize("kind", [set, frozenset, Counter, Matrix])
 def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
     with raises(TypeError, f"not this {kind.__name__}; pass "):
@@ -2135,9 +2135,10 @@ def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
 @pytest.mark.parametrize("missing", [nan, Decimal("NaN"), PandasNA()])
-def test_recipes_tell_nan_to_become_none(lesson, recipe, missing):
+def test_recipes_refuse_nan_and_say_where_none_can_replace_it(lesson, recipe, missing):
     items, read = SEQUENCE_READERS[recipe]
-    with raises(ValueError, f"found {missing} at position 1; None marks a gap"):
+    advice = "None marks a gap in observations, but a name or a probability cannot be"
+    with raises(ValueError, f"found {missing} at position 1. {advice} missing"):
         read(lesson, [items[0], missing])
 
 
@@ -2457,6 +2458,11 @@ def test_learn_takes_a_set_or_a_dict_as_names_but_not_as_a_sequence(lesson, kind
         learn("ab", "xy", "xy", kind("xy"))
 
 
+def test_learn_does_not_tell_a_missing_name_to_become_none(lesson):
+    with pytest.raises(ValueError, match="symbols: found nan .* a name .* cannot be"):
+        lesson.learn("ab", ["x", nan], ["x", None])
+
+
 def test_learn_takes_one_flat_sequence_as_one(lesson):
     pages = ["home", "cart", "pay"]
     model = lesson.learn("ABC", pages, pages, guesses=2)
@@ -2735,11 +2741,21 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
             logs = [log_height(lesson.bells, state, reading) for reading in row]
             assert log(heights[state]) == approx(sum(logs))
 
-    with raises(ValueError, "NaN at position 2; None marks a gap"):
+    with raises(ValueError, "position 2; for a gap, pass None in place of the whole"):
         lesson.evidence(lesson.river, bells, [*rows, (1100, nan)])
-    with raises(TypeError, "pass one column, or a list of rows for a bell") as caught:
+    with raises(TypeError, "array.tolist() or frame.to_numpy().tolist()") as caught:
         lesson.evidence(lesson.river, bells, Matrix(rows))
     assert "flat" not in str(caught.value)  # flattening would mix the sensors
+
+
+@pytest.mark.parametrize("row", [(nan, 0), (0, nan)])
+def test_nan_is_refused_if_only_one_bell_reads_it(lesson, row):
+    bells = {
+        "a": SimpleNamespace(pdf=lambda row: NormalDist().pdf(row[0])),
+        "b": SimpleNamespace(pdf=lambda row: NormalDist().pdf(row[1])),
+    }
+    with raises(ValueError, "NaN at position 1"):
+        lesson.evidence(UNDERDOG, bells, [(0, 0), row])
 
 
 # Recipe: DNA --------------------------------------------------------------------------
@@ -2941,6 +2957,14 @@ def test_end_of_another_name_must_be_named(lesson):
         lesson.ended(model)
 
 
+def test_end_is_found_in_a_model_loaded_from_json(lesson):
+    """The loaded name equals "end", but is another object."""
+    moves = {"a": {"a": 0.5, "end": 0.5}, "end": {"end": 1}}
+    saved = json.dumps([{"a": 1}, moves, dict.fromkeys(moves, {"x": 1})])
+    model = lesson.ended(HMM(*json.loads(saved)))
+    assert exp(log_likelihood(model, [*"xxx", CLOSE])) == approx(1 / 8)
+
+
 def test_counted_end_matches_counting_by_hand(lesson):
     rng = random.Random(1)
     for _ in range(30):
@@ -3025,6 +3049,20 @@ def test_table_reads_a_row_per_state(lesson):
             lesson.table("cab", "wxyz", misfit)
 
 
+def test_table_takes_a_dicts_keys_as_names_in_their_order(lesson):
+    names = {"worn": 0.2, "sound": 0.8}.keys()
+    assert lesson.table(names, names, [[0.9, 0.1], [0.3, 0.7]]) == {
+        "worn": {"worn": 0.9, "sound": 0.1},
+        "sound": {"worn": 0.3, "sound": 0.7},
+    }
+
+
+def test_table_takes_an_array_but_no_row_whose_keys_could_pass_for_numbers(lesson):
+    assert lesson.table("a", [0, 1], Matrix([[0.7, 0.3]])) == {"a": {0: 0.7, 1: 0.3}}
+    with raises(TypeError, "row 'a' must be a sequence, not this dict"):
+        lesson.table("a", [0, 1], [{0: 0.7, 1: 0.3}])
+
+
 def test_saved_text_keeps_lopsided_models_in_their_order(lesson):
     for seed in range(40):
         model = lesson.lopsided(seed, 1000)
@@ -3083,6 +3121,33 @@ def test_readmes_commands_hold_no_comments():
     blocks = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
     assert blocks
     assert "#" not in "".join(blocks)  # pasted into zsh, one would be an argument
+
+
+class Frame:
+    """Like a DataFrame made from a nested dict: an entry left out becomes NaN."""
+
+    def __init__(self, columns, filler=nan):
+        self.columns = columns
+        self.filler = filler
+
+    def fillna(self, filler):
+        return Frame(self.columns, filler)
+
+    def to_dict(self):
+        labels = [label for column in self.columns.values() for label in column]
+        blank = dict.fromkeys(labels, self.filler)
+        return {name: blank | column for name, column in self.columns.items()}
+
+
+def test_readmes_way_through_pandas_keeps_its_own_model():
+    names = {"HMM": HMM, "pd": SimpleNamespace(DataFrame=Frame)}
+    exec("".join(sources(README, "health = ")), names)
+    (call,) = re.findall(r"`(pd\.DataFrame.*?)`", README)
+    model = dataclasses.replace(names["health"], emission=eval(call, names))
+    assert model.emission == {
+        "well": {"run": 0.7, "rest": 0.3, "cough": 0},
+        "ill": {"run": 0, "rest": 0.5, "cough": 0.5},
+    }
 
 
 def test_module_runs_when_pasted_whole_below_other_code():
