@@ -2009,12 +2009,36 @@ def test_scaling_table_matches_enumeration(lesson):
         assert list(map(float, cells)) == approx(exact, abs=5e-5)
 
 
+def test_stars_mark_just_one_of_the_tied_paths():
+    even = {"a": 0.5, "b": 0.5}
+    model = HMM(even, {"a": even, "b": even}, dict.fromkeys("ab", {"x": 1}))
+    assert set(every_path(model, "xxx").values()) == {1 / 8}
+    _, row_a, row_b = format_trellis(model, "xxx").splitlines()
+    assert (row_a.count("*"), row_b.count("*")) == (3, 0)
+
+
 def test_known_day_written_as_1_keeps_the_path_and_doubles_its_score():
     town = run_lines("town").town
     for p in (0.5, 1):
         path, log_p = viterbi(town, ["hat", {"cloud": p}, "hat"])
         assert path == ["sun", "cloud", "cloud"]
         assert exp(log_p) == approx(0.6 * 0.8 * 0.4 * p * 0.4 * 0.5)
+
+
+def test_symbol_that_is_one_of_several_is_the_sum_of_their_chances():
+    (text,) = re.findall(r'"a five or a six" is\s+(\{.*\})', LESSON)
+    five, six = (every_path(casino(), ["1", face, "6"]) for face in "56")
+    for path in five:
+        log_p = log_joint(casino(), path, ["1", eval(text), "6"])
+        assert exp(log_p) == approx(five[path] + six[path])
+
+
+def test_begin_states_row_serves_as_the_start():
+    book = {"B": {"a": 0.6, "b": 0.4}, "a": {"a": 0.9, "b": 0.1}, "b": {"a": 1}}
+    moves = {state: book[state] for state in "ab"}
+    model = HMM(book["B"], moves, {"a": {"x": 0.5, "y": 0.5}, "b": {"x": 1}})
+    by_hand = 0.6 * 0.5 * 0.9 * 0.5 + 0.4 * 1 * 1 * 0.5  # B, a, a and B, b, a
+    assert exp(log_likelihood(model, "xy")) == approx(by_hand)
 
 
 def test_declared_symbol_takes_its_share_of_add_one_smoothing():
