@@ -2238,7 +2238,7 @@ def takes_0_for_a_gap(model, seen):
 WRONG_DECODERS = {
     "adds 1e-10": decoder(ln=lambda p: log(p + 1e-10)),
     "adds 1e-300": decoder(ln=lambda p: log(p + 1e-300)),
-    "log(0) as 0": decoder(ln=lambda p: log(p) if p else 0),
+    "log(0) as 0": decoder(ln=stand_in(0)),
     "log(0) as log(1e-300)": decoder(ln=lambda p: log(p or 1e-300)),
     "log(0) as -1000": decoder(ln=stand_in(-1000)),
     "log(0) as -9999": decoder(ln=stand_in(-9999)),
@@ -2765,10 +2765,12 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
             logs = [log_height(lesson.bells, state, reading) for reading in row]
             assert log(heights[state]) == approx(sum(logs))
 
-    with raises(ValueError, "position 2; for a gap, pass None in place of the whole"):
+    advice = "for a gap, pass None in place of the whole reading"
+    with raises(ValueError, f"NaN at position 2; {advice}"):
         lesson.evidence(lesson.river, bells, [*rows, (1100, nan)])
-    with raises(TypeError, "array.tolist() or frame.to_numpy().tolist()") as caught:
+    with raises(TypeError, "pass one column or, for a bell") as caught:
         lesson.evidence(lesson.river, bells, Matrix(rows))
+    assert "array.tolist() or frame.to_numpy().tolist()" in str(caught.value)
     assert "flat" not in str(caught.value)  # flattening would mix the sensors
 
 
