@@ -1,7 +1,7 @@
 """Expected values come from enumeration, a hand calculation or a named source.
 
-The oracle comes first. The tests then follow the module's order, and after it come
-the lesson, its recipes, and the README with its upgrade steps.
+Stand-in types and the oracle come first. The tests then follow the module's order, and
+after it come the lesson, its recipes, and the README with its upgrade steps.
 """
 
 import builtins
@@ -121,6 +121,123 @@ def python(*arguments, hash_seed="0"):
 
 def assert_columns(got, expected):
     assert got == [approx(column, abs=1e-12) for column in expected]
+
+
+# Stand-ins for other libraries' types -------------------------------------------------
+
+
+@Real.register
+class Float32:
+    """Like NumPy's narrow floats: a Real that is no float."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __float__(self):
+        return float(self.value)
+
+
+@Integral.register
+class Int64(Float32):
+    """Like NumPy's ints: an Integral that is no int."""
+
+    def __int__(self):
+        return self.value
+
+
+class Float64(float):
+    """Like NumPy's wide floats: a subclass of float."""
+
+
+class Float16(Float32):
+    """Like NumPy's: a difference stays narrow, and its square overflows past 65504."""
+
+    def __sub__(self, other):
+        return Float16(self.value - other)
+
+    def __mul__(self, other):
+        product = self.value * float(other)
+        return product if product <= 65504 else inf
+
+
+class NumpyInt(int):
+    """Like NumPy's ints in print: its repr is no Python literal."""
+
+    def __repr__(self):
+        return f"np.int64({int(self)})"
+
+
+class Matrix(list):
+    """Like a NumPy array or a DataFrame, which iterates over its column names."""
+
+    ndim = 2
+
+
+class Tensor:
+    """Like PyTorch's vector: iterating gives wrapped items, and tolist() plain ones."""
+
+    ndim = 1
+
+    def __init__(self, items):
+        self.tolist = lambda: list(items)
+
+    def __iter__(self):
+        return (Tensor([item]) for item in self.tolist())
+
+
+class PandasNA:
+    """Like pandas' NA: comparing it gives NA, which is neither true nor false."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other):
+        return self
+
+    __ne__ = __eq__
+
+    def __bool__(self):
+        raise TypeError("boolean value of NA is ambiguous")
+
+    def __repr__(self):
+        return "<NA>"
+
+
+class Series(list):
+    """Like a pandas column whose index runs backwards: [0] is its last item."""
+
+    ndim = 1
+
+    def __getitem__(self, label):
+        return super().__getitem__(-1 - label)
+
+    def tolist(self):
+        return list(self)
+
+
+class Frame:
+    """Like a DataFrame made from a nested dict: an entry left out becomes NaN."""
+
+    def __init__(self, columns, filler=nan):
+        self.columns = columns
+        self.filler = filler
+
+    def fillna(self, filler):
+        return Frame(self.columns, filler)
+
+    def to_dict(self):
+        labels = [label for column in self.columns.values() for label in column]
+        blank = dict.fromkeys(labels, self.filler)
+        return {name: blank | column for name, column in self.columns.items()}
+
+
+class OneShot:
+    """Like a progress bar around a generator: no iterator, but read only once."""
+
+    def __init__(self, items):
+        self.items = iter(items)
+
+    def __iter__(self):
+        return self.items
 
 
 # The oracle: every path, in exact fractions -------------------------------------------
@@ -607,27 +724,6 @@ def test_rounding_does_not_compound_along_a_sequence():
     assert log_likelihood(as_typed, "x" * 1000) == approx(1000 * log(1.002))
 
 
-@Real.register
-class Float32:
-    """Like NumPy's narrow floats: a Real that is no float."""
-
-    def __init__(self, value):
-        self.value = value
-
-    def __float__(self):
-        return float(self.value)
-
-
-@Integral.register
-class Int64(Float32):
-    def __int__(self):
-        return self.value
-
-
-class Float64(float):
-    """Like NumPy's wide floats: a subclass of float."""
-
-
 @pytest.mark.parametrize("kind", [Decimal, Float32, Float64])
 def test_foreign_numbers_become_pythons_own(kind):
     model = coin(start={"a": Int64(1)}, emission={"a": {"x": kind(0.25), "y": 0.75}})
@@ -1031,23 +1127,6 @@ def test_row_with_no_data_is_uniform_in_declared_order():
     assert list(model.transition) == ["b", "a"]
     assert model.transition["a"] == {"a": 0.5, "b": 0.5}
     assert model.emission["b"] == dict.fromkeys("wxyz", 0.25)
-
-
-class PandasNA:
-    """Like pandas' NA: comparing it gives NA, which is neither true nor false."""
-
-    __hash__ = object.__hash__
-
-    def __eq__(self, other):
-        return self
-
-    __ne__ = __eq__
-
-    def __bool__(self):
-        raise TypeError("boolean value of NA is ambiguous")
-
-    def __repr__(self):
-        return "<NA>"
 
 
 def test_pandas_na_is_no_state_or_symbol():
@@ -1759,24 +1838,6 @@ READERS = [viterbi, three_best, log_joint_of_four, trellis, format_trellis, forw
 READERS += [backward, log_likelihood, posterior, expected_counts, train_once]
 
 
-class Matrix(list):
-    """Like a NumPy array or a DataFrame, which iterates over its column names."""
-
-    ndim = 2
-
-
-class Tensor:
-    """Like PyTorch's vector: iterating gives wrapped items, and tolist() plain ones."""
-
-    ndim = 1
-
-    def __init__(self, items):
-        self.tolist = lambda: list(items)
-
-    def __iter__(self):
-        return (Tensor([item]) for item in self.tolist())
-
-
 @pytest.mark.parametrize("kind", [set, frozenset])
 def test_set_of_observations_is_told_to_pass_a_list(kind):
     with pytest.raises(TypeError, match="set; pass a list, in the order you mean$"):
@@ -2104,28 +2165,6 @@ def test_recipe_for_readings_runs_in_a_new_file(tmp_path):
     file.write_text(pasted_with_the_opening(sources(recipe, "")), encoding="utf-8")
     with raises(ValueError, "at positions [1, 4]"):  # its last example, a refusal
         runpy.run_path(file)
-
-
-class OneShot:
-    """Like a progress bar around a generator: no iterator, but read only once."""
-
-    def __init__(self, items):
-        self.items = iter(items)
-
-    def __iter__(self):
-        return self.items
-
-
-class Series(list):
-    """Like a pandas column whose index runs backwards: [0] is its last item."""
-
-    ndim = 1
-
-    def __getitem__(self, label):
-        return super().__getitem__(-1 - label)
-
-    def tolist(self):
-        return list(self)
 
 
 DAYS = ["hat", "coat", "coat"]
@@ -2729,17 +2768,6 @@ def test_tiny_height_is_refused_if_it_sways_only_the_belief_so_far(lesson):
         lesson.evidence(UNDERDOG, FAR_APART, [5, 16, 40, 40])
 
 
-class Float16(Float32):
-    """Like NumPy's: a difference stays narrow, and its square overflows past 65504."""
-
-    def __sub__(self, other):
-        return Float16(self.value - other)
-
-    def __mul__(self, other):
-        product = self.value * float(other)
-        return product if product <= 65504 else inf
-
-
 @pytest.mark.parametrize("kind", [Float16, Int64, Decimal, Fraction])
 def test_number_of_any_kind_reaches_the_bell_as_a_float(lesson, kind):
     river, bells, readings = lesson.river, lesson.bells, [1100, 1100, 840, 1100, 1100]
@@ -3110,11 +3138,6 @@ def test_saved_text_keeps_every_name_and_number(lesson):
         assert lesson.from_text(lesson.to_text(model)) == model
 
 
-class NumpyInt(int):
-    def __repr__(self):
-        return f"np.int64({int(self)})"
-
-
 @dataclasses.dataclass(frozen=True)
 class Tag:
     name: str
@@ -3147,22 +3170,6 @@ def test_readmes_commands_hold_no_comments():
     blocks = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
     assert blocks
     assert "#" not in "".join(blocks)  # pasted into zsh, one would be an argument
-
-
-class Frame:
-    """Like a DataFrame made from a nested dict: an entry left out becomes NaN."""
-
-    def __init__(self, columns, filler=nan):
-        self.columns = columns
-        self.filler = filler
-
-    def fillna(self, filler):
-        return Frame(self.columns, filler)
-
-    def to_dict(self):
-        labels = [label for column in self.columns.values() for label in column]
-        blank = dict.fromkeys(labels, self.filler)
-        return {name: blank | column for name, column in self.columns.items()}
 
 
 def test_readmes_way_through_pandas_keeps_its_own_model():
