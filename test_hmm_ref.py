@@ -81,7 +81,8 @@ LOG_COMEBACK = log(0.5) + 400 * log(0.1) + log(0.9)
 
 
 def with_dice(model, *dice):
-    return dataclasses.replace(model, emission=dict(zip(model.transition, dice)))
+    emission = dict(zip(model.transition, dice, strict=True))
+    return dataclasses.replace(model, emission=emission)
 
 
 def raises(error, text):
@@ -288,7 +289,7 @@ def every_path(model, observations, first_die=None):
         p = first_die.get(path[0], 0) if path else 1
         for previous, state in pairwise(path):
             p *= model.transition[previous].get(state, 0)
-        for state, symbol in zip(path, observations):
+        for state, symbol in zip(path, observations, strict=True):
             if isinstance(symbol, dict):
                 p *= symbol.get(state, 0)
             elif symbol is not None:
@@ -328,7 +329,7 @@ def counts_by_enumeration(model, sequences):
             counts["start"][path[0]] += p / total
             for previous, state in pairwise(path):
                 counts["transition", previous][state] += p / total
-            for state, symbol in zip(path, seen):
+            for state, symbol in zip(path, seen, strict=True):
                 if symbol is not None and not isinstance(symbol, dict):
                     counts["emission", state][symbol] += p / total
     return counts
@@ -606,7 +607,7 @@ def test_homework_is_worked_from_the_printed_numbers():
 def test_transposed_table_is_refused(matrix):
     columns = {
         state: {previous: p for previous, p in enumerate(column) if p}
-        for state, column in enumerate(zip(*matrix))
+        for state, column in enumerate(zip(*matrix, strict=True))
     }
     with pytest.raises(ValueError, match=r'transposed.*to_dict\("index"\)') as caught:
         HMM({0: 1}, columns)
@@ -641,7 +642,7 @@ def square(matrix):
 def test_normalize_refuses_transposed_percentages_and_rounded_numbers(matrix, whole):
     with pytest.raises(ValueError, match=f"is transposed.* closer to {whole} than"):
         HMM({0: 1}, square(matrix), normalize=True)
-    right = HMM({0: 1}, square(zip(*matrix)), normalize=True)
+    right = HMM({0: 1}, square(zip(*matrix, strict=True)), normalize=True)
     assert right.transition[0][1] == approx(matrix[1][0] / whole, rel=0.011)
 
 
@@ -1037,7 +1038,7 @@ def test_posterior_is_the_share_of_paths_through_each_state():
         total = sum(joint.values())
         expected = [dict.fromkeys(model.transition, 0) for _ in seen]
         for path, p in joint.items():
-            for column, state in zip(expected, path):
+            for column, state in zip(expected, path, strict=True):
                 column[state] += float(p / total)
         assert_columns(posterior(model, seen), expected)
 
@@ -1047,7 +1048,8 @@ def test_identities_on_5000_rolls():
     _, rolls = sample(model, 5000, random.Random(3))
     log_p = log_likelihood(model, rolls)
     assert viterbi(model, rolls)[1] < log_p
-    for before, after in zip(forward(model, rolls), backward(model, rolls)):
+    forwards, backwards = forward(model, rolls), backward(model, rolls)
+    for _, before, after in zip(rolls, forwards, backwards, strict=True):
         assert abs(sum(exp(before[s] + after[s] - log_p) for s in "FL") - 1) < 1e-8
 
 
@@ -1238,7 +1240,8 @@ def test_random_model_refuses(arguments, stay, error, message):
 
 def test_sticky_guess_finds_long_runs():
     rng = random.Random(1)
-    dice = [dict(zip("ACGT", row)) for row in ([0.35, 0.15] * 2, [0.15, 0.35] * 2)]
+    rows = [0.35, 0.15] * 2, [0.15, 0.35] * 2
+    dice = [dict(zip("ACGT", row, strict=True)) for row in rows]
     bases = [roll(die, rng) for die in dice * 2 for _ in range(300)]
     guess = random_model("ab", bases, rng, stay=0.999)
     *_, (trained, _) = baum_welch(guess, bases, tolerance=0.01)
@@ -1362,11 +1365,13 @@ def test_training_ends_when_likelihood_and_probabilities_first_settle(options):
     steps = list(islice(baum_welch(casino(), SHORT_ROLLS, **options), 2000))
     tolerance = options.get("tolerance", 1e-6)
     cells = [cells_of(model).values() for model, _ in steps]
-    moved = [max(abs(a - b) for a, b in zip(*pair)) for pair in pairwise(cells)]
+    moved = [
+        max(abs(a - b) for a, b in zip(*pair, strict=True)) for pair in pairwise(cells)
+    ]
     changes = [abs(new - old) for (_, old), (_, new) in pairwise(steps)]
     calm = [
         max(a, b, move) < tolerance and b <= a
-        for (a, b), move in zip(pairwise(changes), moved[1:])
+        for (a, b), move in zip(pairwise(changes), moved[1:], strict=True)
     ]
     assert calm.index(True) == len(calm) - 1
 
@@ -1469,7 +1474,7 @@ THREE_RUNS = "x" * 20 + "y" * 20 + "z" * 20
 
 @pytest.mark.parametrize("third", [[0.8, 0.1, 0.1], [0.1, 0.45, 0.45]])
 def test_twins_beside_a_third_state_are_refused(third):
-    guess = equal_moves(THIRDS, dict(zip("xyz", third)), THIRDS)
+    guess = equal_moves(THIRDS, dict(zip("xyz", third, strict=True)), THIRDS)
     with raises(ValueError, "stalled: 0 and 2 are twins"):
         list(baum_welch(guess, THREE_RUNS))
     with raises(ValueError, "stalled"):  # this evidence is the same for both twins
@@ -2060,7 +2065,7 @@ def test_scaling_table_matches_enumeration(lesson):
     columns = columns_by_enumeration(lesson.weather, ["hat", "coat", "coat"], sum)
     totals = [1, *(sum(column.values()) for column in columns)]
     expected = {"sun": [], "rain": [], "total": []}
-    for column, (before, now) in zip(columns, pairwise(totals)):
+    for column, (before, now) in zip(columns, pairwise(totals), strict=True):
         expected["total"].append(now / before)
         for state, p in column.items():
             expected[state] += [p / before, p / now]
@@ -2632,9 +2637,10 @@ def assert_answers_are_the_bells_own(lesson, model, bells, readings, seen):
     shares, log_p = every_path_of_readings(model, bells, readings)
     assert shares[tuple(viterbi(model, seen)[0])] == approx(max(shares.values()))
     assert log_likelihood(model, seen) == approx(log_p, abs=1e-7)
-    for position, column in enumerate(posterior(model, seen)):
-        assert column == approx(shares_at(position, shares, model), abs=1e-7)
-    for so_far, (now, _) in zip(prefixes(readings), lesson.follow(model, seen)):
+    columns = [shares_at(position, shares, model) for position in range(len(readings))]
+    assert posterior(model, seen) == [approx(column, abs=1e-7) for column in columns]
+    beliefs = lesson.follow(model, seen)
+    for so_far, (now, _) in zip(prefixes(readings), beliefs, strict=True):
         shares, _ = every_path_of_readings(model, bells, so_far)
         assert now == approx(shares_at(-1, shares, model), abs=1e-7)
 
@@ -2788,7 +2794,8 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
 
     bells = {state: two_sensors(bell) for state, bell in lesson.bells.items()}
     rows = [(1100, 1000), [840, 900]]
-    for row, heights in zip(rows, lesson.evidence(lesson.river, bells, rows)):
+    seen = lesson.evidence(lesson.river, bells, rows)
+    for row, heights in zip(rows, seen, strict=True):
         for state in bells:
             logs = [log_height(lesson.bells, state, reading) for reading in row]
             assert log(heights[state]) == approx(sum(logs))
@@ -2850,7 +2857,7 @@ def test_ambiguous_bases_add_up_every_sequence_they_may_stand_for(
     meanings |= {"R": a + g, "Y": c + t}  # IUPAC's codes: purine and pyrimidine,
     meanings |= {"S": g + c, "W": a + t}  # strong and weak,
     meanings |= {"K": g + t, "M": a + c}  # keto and amino; then all but one, and all
-    for code, excluded in zip("BDHVN", alphabet + "-"):
+    for code, excluded in zip("BDHVN", alphabet + "-", strict=True):
         meanings[code] = alphabet.replace(excluded, "")
     rng = random.Random(1)
     for code in meanings:
@@ -2884,7 +2891,9 @@ def random_runs(rng):
 def tagged_by_hand(runs, tags, seen, on_moves, on_words):
     """Return P(tags, seen) from counts of the runs, with these two pseudocounts."""
     moves = [pair for path, _ in runs for pair in pairwise(["^", *path])]
-    faces = [pair for run in runs for pair in zip(*run) if pair[1] is not None]
+    faces = [
+        pair for run in runs for pair in zip(*run, strict=True) if pair[1] is not None
+    ]
 
     def share(pairs, first, second, pseudocount):
         choices = len({b for _, b in pairs})
@@ -2893,7 +2902,7 @@ def tagged_by_hand(runs, tags, seen, on_moves, on_words):
         return count / total if total else 1 / choices
 
     p = 1
-    for (previous, tag), word in zip(pairwise(["^", *tags]), seen):
+    for (previous, tag), word in zip(pairwise(["^", *tags]), seen, strict=True):
         p *= share(moves, previous, tag, on_moves)
         if isinstance(word, dict):
             p *= word.get(tag, 0)
@@ -2929,7 +2938,8 @@ def test_tagger_smooths_its_words_and_not_its_moves():
 
 def test_follow_matches_enumeration(lesson):
     for model, seen, _ in POSSIBLE[:100]:
-        for so_far, beliefs in zip(prefixes(seen), lesson.follow(model, iter(seen))):
+        answers = lesson.follow(model, iter(seen))
+        for so_far, beliefs in zip(prefixes(seen), answers, strict=True):
             *_, now, ahead = columns_by_enumeration(model, [*so_far, None], sum)
             total = sum(now.values())
             expected = [{s: c[s] / total for s in c} for c in (now, ahead)]
@@ -3098,7 +3108,7 @@ def test_table_reads_a_row_per_state(lesson):
     for i, j in product(range(3), range(4)):
         assert table["cab"[i]]["wxyz"[j]] == matrix[i][j]
     short, long = [*matrix[:2], matrix[2][:3]], [*matrix[:2], matrix[2] + [0.5]]
-    for misfit in (matrix[:2], list(zip(*matrix)), short, long):
+    for misfit in (matrix[:2], list(zip(*matrix, strict=True)), short, long):
         with raises(ValueError, "zip()"):
             lesson.table("cab", "wxyz", misfit)
 
