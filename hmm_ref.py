@@ -1061,8 +1061,7 @@ def _checked_keys(keys: set[Symbol], name: str) -> set[Symbol]:
     """Return the states and symbols that a row names, provided none is None or NaN."""
     if None in keys:
         raise ValueError(f"{name}: None is no state or symbol")
-    if keys:
-        _checked_names(list(keys), name)
+    _check_each_name(keys, name)
     return keys
 
 
@@ -1260,22 +1259,33 @@ def _checked_run(run: object, name: str) -> Iterator[tuple[State, Symbol]]:
     _check_lengths(path, seen, f"states in {name}")
     for position, (state, symbol) in enumerate(zip(path, seen)):
         names = [state] if symbol is None else [state, symbol]
-        _checked_names(names, f"{name}, position {position}")
+        _check_each_name(names, f"{name}, position {position}")
         yield state, symbol
 
 
 def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
-    """Return the names, once each. NaN is refused: it would be a new key every time."""
+    """Return the states or symbols that an argument declares, once each."""
+    if isinstance(names, Integral):
+        advice = f"to number them from 0, pass range({names})"
+        raise TypeError(f"{where} takes names, not a count; {advice}")
     listed = list(_ordered(names, where) if hasattr(names, "ndim") else names)
     if isinstance(names, (set, frozenset)):  # its order may change from run to run
         listed.sort(key=repr)
-    for name in listed:
+    _check_each_name(listed, where)
+    return dict.fromkeys(listed)
+
+
+def _check_each_name(names: Iterable[Symbol], where: str) -> None:
+    """Refuse what cannot name a state or symbol. NaN would be a new key every time."""
+    for name in names:
         if name is None or not _hashable(name):
             raise TypeError(f"{where}: {name!r:.60} is not one state or symbol")
         for part in name if isinstance(name, tuple) else [name]:
             if str(part == part) != "True":  # NaN says False, and pandas' NA says NA
-                raise ValueError(f"{where}: found {name}; None marks a missing symbol")
-    return dict.fromkeys(listed)
+                raise ValueError(
+                    f"{where}: found {name}; None marks a missing symbol "
+                    "in the observations, but a state cannot be missing"
+                )
 
 
 def _check_some_data(data: object) -> None:

@@ -1138,6 +1138,13 @@ def test_pandas_na_is_no_state_or_symbol():
         coin(emission={"a": {PandasNA(): 1}})
 
 
+@pytest.mark.parametrize("missing", [nan, PandasNA()])
+def test_missing_state_is_not_just_told_to_become_none(missing):
+    advice = "None marks a missing symbol in the observations, but a state cannot be"
+    with raises(ValueError, f"position 1: found {missing}; {advice} missing"):
+        estimate((["A", missing, "B"], "aab"))
+
+
 @pytest.mark.parametrize(
     ("runs", "options", "error", "message"),
     [
@@ -1236,6 +1243,20 @@ def test_seed_gives_the_same_random_model_from_a_set():
 def test_random_model_refuses(arguments, stay, error, message):
     with raises(error, message):
         random_model(*arguments, stay=stay)
+
+
+def test_count_in_place_of_names_is_told_to_pass_a_range():
+    advice = "takes names, not a count; to number them from 0, pass"
+    with raises(TypeError, f"states {advice} range(3)"):
+        random_model(3, 2)
+    with raises(TypeError, f"symbols {advice} range(2)"):
+        random_model(range(3), 2)
+    for argument in ("states", "symbols"):
+        with raises(TypeError, f"{argument} {advice} range(2)"):
+            estimate(([0, 1], [1, 1]), **{argument: 2})
+    with raises(TypeError, f"states {advice} range("):
+        random_model(Int64(3), "x")
+    assert list(random_model(range(3), range(2)).start) == [0, 1, 2]
 
 
 def test_sticky_guess_finds_long_runs():
@@ -2529,6 +2550,13 @@ def test_learn_takes_a_set_or_a_dict_as_names_but_not_as_a_sequence(lesson, kind
 def test_learn_does_not_tell_a_missing_name_to_become_none(lesson):
     with pytest.raises(ValueError, match="symbols: found nan .* a name .* cannot be"):
         lesson.learn("ab", ["x", nan], ["x", None])
+
+
+def test_learn_tells_a_count_to_become_a_range(lesson):
+    with pytest.raises(TypeError, match=r"^states takes names.* range\(3\)$"):
+        lesson.learn(3, 2, [0, 1, 1])
+    with pytest.raises(TypeError, match=r"^symbols takes names.* range\(2\)$"):
+        lesson.learn(range(3), 2, [0, 1, 1])
 
 
 def test_learn_takes_one_flat_sequence_as_one(lesson):
