@@ -20,6 +20,7 @@ import subprocess
 import sys
 import tracemalloc
 from collections import Counter, defaultdict
+from collections.abc import Set
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -229,6 +230,22 @@ class Frame:
         labels = [label for column in self.columns.values() for label in column]
         blank = dict.fromkeys(labels, self.filler)
         return {name: blank | column for name, column in self.columns.items()}
+
+
+class ForeignSet(Set):
+    """Like pyrsistent's set: a Set that is neither a set nor a frozenset."""
+
+    def __init__(self, items):
+        self.items = set(items)
+
+    def __contains__(self, item):
+        return item in self.items
+
+    def __iter__(self):
+        return iter(self.items)
+
+    def __len__(self):
+        return len(self.items)
 
 
 class OneShot:
@@ -2215,11 +2232,20 @@ def test_recipes_read_any_ordered_iterable_as_a_list(lesson, recipe, kind):
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize("kind", [set, frozenset, Counter, Matrix])
+@pytest.mark.parametrize("kind", [set, frozenset, ForeignSet, Counter, Matrix])
 def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
     with raises(TypeError, f"not this {kind.__name__}; pass "):
         read(lesson, kind(items))
+
+
+@pytest.mark.parametrize("recipe", SEQUENCE_READERS)
+def test_recipes_read_a_dicts_values_but_not_its_items(lesson, recipe):
+    items, read = SEQUENCE_READERS[recipe]
+    by_position = dict(enumerate(items))
+    assert read(lesson, by_position.values()) == read(lesson, list(items))
+    with raises(TypeError, "not this dict_items; pass a list"):
+        read(lesson, by_position.items())
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
