@@ -3161,10 +3161,50 @@ def test_table_reads_a_row_per_state(lesson):
     table = lesson.table("cab", "wxyz", matrix)
     for i, j in product(range(3), range(4)):
         assert table["cab"[i]]["wxyz"[j]] == matrix[i][j]
-    short, long = [*matrix[:2], matrix[2][:3]], [*matrix[:2], matrix[2] + [0.5]]
-    for misfit in (matrix[:2], list(zip(*matrix, strict=True)), short, long):
-        with raises(ValueError, "zip()"):
-            lesson.table("cab", "wxyz", misfit)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "message"),
+    [
+        ([4, 4], "the matrix has length 2, but rows has length 3"),
+        ([3, 3, 3, 3], "the matrix has length 4, but rows has length 3"),  # transposed
+        ([4, 3, 4], "row 'a' has length 3, but columns has length 4"),
+        ([4, 4, 5], "row 'b' has length 5, but columns has length 4"),
+    ],
+)
+def test_table_names_a_length_that_does_not_fit(lesson, lengths, message):
+    with raises(ValueError, message):
+        lesson.table("cab", "wxyz", (iter([1] * length) for length in lengths))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "matrix", "what", "name"),
+    [
+        ("aba", "xy", [[0.9, 0.1], [0.5, 0.5], [0.2, 0.8]], "rows", "a"),
+        ("a", ["the", "dog", "the"], [[5, 3, 2]], "columns", "the"),
+        ("a", [1, 0, 0], [[5, 3, 2]], "columns", 0),
+        ("a", [1, 2, 1.0], [[5, 3, 2]], "columns", 1.0),  # one key to a dict
+    ],
+)
+def test_table_names_a_repeated_name(lesson, rows, columns, matrix, what, name):
+    with raises(ValueError, f"{what} repeats the name {name!r}"):
+        lesson.table(iter(rows), iter(columns), matrix)
+
+
+def test_table_does_not_compare_each_name_with_every_other(lesson):
+    compared = []
+
+    class Word(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            compared.append(other)
+            return super().__eq__(other)
+
+    words = [Word(number) for number in range(1000)]
+    with raises(ValueError, "repeats the name '999'"):
+        lesson.table("a", [*words, "999"], [[1] * 1001])
+    assert len(compared) < 5000  # every pair would be 500,000
 
 
 def test_table_takes_a_dicts_keys_as_names_in_their_order(lesson):
