@@ -2312,10 +2312,10 @@ def changes_the_model(model, seen):
     return decoder(get=dict.setdefault)(model, seen)
 
 
-def below_the_leader(score):
-    """Lose what a column of plain numbers loses, even if it is rescaled."""
+def below_the_leader(score, gap=745):
+    """Lose the states that trail by `gap`, as a rescaled column does at 745."""
     top = max(score.values())
-    return {s: x if x > top - 745 else -inf for s, x in score.items()}
+    return {s: x if x > top - gap else -inf for s, x in score.items()}
 
 
 def stand_in(log_of_0):
@@ -2339,6 +2339,7 @@ WRONG_DECODERS = {
     "best begins at -9999": decoder(floor=-9999),
     "no logs": decoder(tidy=lambda c: {s: ln(exp(c[s])) for s in c}),
     "rescales": decoder(tidy=below_the_leader),
+    "prunes": decoder(tidy=partial(below_the_leader, gap=50)),  # needs a stuck model
     "needs every entry": decoder(get=lambda row, key, _: row[key]),
     "one short": lambda model, seen: student(model, seen)[0][1:],
     "one long": lambda model, seen: student(model, [*seen, seen[-1]])[0],
@@ -2390,7 +2391,7 @@ def test_checker_catches_a_stand_in_for_either_kind_of_zero(
 
 
 def test_checker_passes_a_stand_in_that_only_an_impossible_sequence_shows(lesson):
-    assert lesson.failing_case(decoder(ln=stand_in(-1e9))) is None
+    assert lesson.failing_case(decoder(ln=stand_in(-99999))) is None
 
 
 def test_checker_names_the_first_position_where_long_paths_differ(lesson):
@@ -2426,6 +2427,28 @@ def test_checker_passes_a_right_decoder_that_breaks_ties_another_way(lesson):
         return student(changed(model, transition=move), seen)[0]
 
     assert lesson.failing_case(backwards, power=1000) is None
+
+
+def test_checker_passes_a_right_decoder_that_counts_the_symbols(lesson):
+    def with_arrays(model, seen):
+        dice = model.emission
+        size = len({symbol for die in dice.values() for symbol in die})
+        arrays = {s: [dice[s].get(symbol, 0) for symbol in range(size)] for s in dice}
+        evidence = [{s: arrays[s][symbol] for s in dice} for symbol in seen]
+        return lesson.my_viterbi(model, evidence)
+
+    assert lesson.failing_case(with_arrays) is None
+
+
+def test_checkers_longest_sequences_are_too_deep_for_recursion(lesson, capsys):
+    def depth(steps):
+        return steps and 1 + depth(steps - 1)
+
+    def recursive(model, seen):
+        return student(model, seen)[0][: depth(len(seen))]
+
+    assert len(lesson.failing_case(recursive)[1]) == 2000
+    assert capsys.readouterr().out.startswith("raised RecursionError")
 
 
 def test_checker_does_not_take_a_path_and_its_score_for_a_path(lesson, capsys):
@@ -2466,6 +2489,32 @@ def test_checker_passes_scaling_unless_asked_for_extremes(lesson):
     assert lesson.failing_case(WRONG_DECODERS["rescales"]) is None
     assert lesson.failing_case(scaled_forward, lesson.total_fault) is None
     assert lesson.failing_case(scaled_forward, lesson.total_fault, power=1000)
+
+
+def scaled_backward(model, seen):
+    """The likelihood from a backward pass, each column divided by its total."""
+    move, after, log_p = model.transition, dict.fromkeys(model.transition, 1), 0
+    for symbol in reversed(seen):
+        total = sum(after.values())
+        log_p += log(total)
+        now = {s: model.emission[s].get(symbol, 0) * after[s] / total for s in move}
+        after = {r: sum(p * now[s] for s, p in move[r].items()) for r in move}
+    return log_p + ln(sum(p * now[s] for s, p in model.start.items()))
+
+
+def test_checker_fails_a_scaled_backward_pass_where_it_truly_underflows(lesson):
+    assert lesson.failing_case(scaled_backward, lesson.total_fault, power=4) is None
+    model, seen = lesson.failing_case(scaled_backward, lesson.total_fault)
+    first = backward(model, seen)[0]
+    assert first.pop("shut") > max(first.values()) + 745
+    assert scaled_backward(model, seen) == -inf < lesson.my_forward(model, seen)
+
+
+@pytest.mark.parametrize("kind", [Decimal, Fraction, Float32])
+def test_checker_judges_a_likelihood_of_any_number_type_by_its_value(lesson, kind):
+    log_p = log(139 / 3600)
+    assert lesson.total_fault(casino(), "16", kind(log_p)) is None
+    assert lesson.total_fault(casino(), "16", kind(log_p + 1e-6))
 
 
 @pytest.mark.parametrize(
