@@ -288,10 +288,11 @@ def random_cases(count):
     rng = random.Random(2026)
     for _ in range(count):
         states = rng.sample([0, "", ("s", 1), "t"], rng.choice([1, 2, 3, 3, 3, 4]))
+        symbols = rng.sample([0, "", (), "x"], 3)
         model = HMM(
             random_die(states, rng),
             {state: random_die(states, rng) for state in states},
-            {state: random_die([0, "x", ()], rng) for state in reversed(states)},
+            {state: random_die(symbols, rng) for state in reversed(states)},
         )
         length = rng.randint(1, 7 - len(states))
         yield model, [random_observation(model, rng) for _ in range(length)]
@@ -834,15 +835,24 @@ def test_seed_in_place_of_an_rng_is_refused(seed):
 
 def test_sampled_runs_are_as_frequent_as_the_model_says():
     model = HMM(
-        {"a": 0.3, "b": 0.7},
-        {"a": {"a": 0.9, "b": 0.1}, "b": {"a": 0.4, "b": 0.6}},
-        {"a": {"x": 0.8, "y": 0.2}, "b": {"x": 0.25, "y": 0.75}},
+        {0: 0.3, "": 0.7},
+        {0: {0: 0.9, "": 0.1}, "": {0: 0.4, "": 0.6}},
+        {0: {"": 0.8, 0: 0.2}, "": {"": 0.25, 0: 0.75}},
     )
     rng, runs = random.Random(1), 10_000
     counts = Counter(tuple(map(tuple, sample(model, 2, rng))) for _ in range(runs))
-    for seen in product("xy", repeat=2):
+    for seen in product([0, ""], repeat=2):
         for path, p in every_path(model, seen).items():
             assert counts[path, seen] == approx(runs * p, abs=4 * (runs * p) ** 0.5)
+
+
+def test_sample_and_transit_give_only_what_can_happen():
+    rng = random.Random(1)
+    for model, _, _ in CASES[:100]:
+        for first, row in model.transition.items():
+            path, seen = sample(model, 2, rng, first=first)
+            assert every_path(model, seen, {first: 1})[tuple(path)] > 0
+            assert row[transit(model, first, rng)] > 0
 
 
 def test_sample_checks_a_row_that_was_changed_behind_the_model():
@@ -868,6 +878,20 @@ def test_first_fixes_the_first_state():
 def test_bad_length_is_refused(length, error):
     with pytest.raises(error, match=f"length .* {length}"):
         sample(casino(), length)
+
+
+@pytest.mark.parametrize("name", [0, ""])
+def test_falsy_name_that_the_model_lacks_is_refused(name):
+    with raises(ValueError, f"unknown state {name!r}"):
+        sample(casino(), 3, first=name)
+    with raises(ValueError, f"unknown state {name!r}"):
+        transit(casino(), name)
+    with raises(ValueError, f"unknown state {name!r}"):
+        viterbi(casino(), [{"F": 1, name: 1}])
+    with raises(ValueError, f"unknown symbol {name!r}"):
+        viterbi(casino(), [name])
+    with raises(ValueError, f"transition has no row for state {name!r}"):
+        coin(start={name: 1})
 
 
 def test_unknown_state_is_refused():
@@ -1122,6 +1146,43 @@ def test_eddys_splice_site():
 # Learning: counting -------------------------------------------------------------------
 
 
+def random_runs(rng):
+    """Return tagged sentences, in which 0, "" and "$" are ordinary names."""
+    tags, words = [0, "", "V"], [0, "", "$"]
+    lengths = [rng.randint(1, 4) for _ in range(5)]
+    return [(rng.choices(tags, k=n), rng.choices(words, k=n)) for n in lengths]
+
+
+def tagged_by_hand(runs, tags, seen, on_moves, on_words):
+    """Return P(tags, seen) from counts of the runs, with these two pseudocounts."""
+    moves = [pair for path, _ in runs for pair in pairwise(["^", *path])]
+    faces = [
+        pair for run in runs for pair in zip(*run, strict=True) if pair[1] is not None
+    ]
+
+    def share(pairs, first, second, pseudocount):
+        choices = len({b for _, b in pairs})
+        total = [a for a, _ in pairs].count(first) + choices * pseudocount
+        count = pairs.count((first, second)) + pseudocount
+        return count / total if total else 1 / choices
+
+    p = 1
+    for (previous, tag), word in zip(pairwise(["^", *tags]), seen, strict=True):
+        p *= share(moves, previous, tag, on_moves)
+        if isinstance(word, dict):
+            p *= word.get(tag, 0)
+        elif word is not None:
+            p *= share(faces, tag, word, on_words)
+    return p
+
+
+def random_sentence(runs, rng):
+    tags = list(dict.fromkeys(tag for path, _ in runs for tag in path))
+    words = [word for _, sentence in runs for word in sentence]
+    guess = {tag: rng.random() for tag in tags}
+    return tags, rng.choices([rng.choice(words), rng.choice(words), None, guess], k=3)
+
+
 def test_estimate_counts_each_run_apart_and_skips_none():
     model = estimate(("aab", "xyy"), ("", ""), (iter("ba"), iter([None, "x"])))
     assert model == HMM(
@@ -1129,6 +1190,20 @@ def test_estimate_counts_each_run_apart_and_skips_none():
         {"a": {"a": 1 / 2, "b": 1 / 2}, "b": {"a": 1, "b": 0}},
         {"a": {"x": 2 / 3, "y": 1 / 3}, "b": {"x": 0, "y": 1}},
     )
+
+
+@pytest.mark.parametrize("pseudocount", [0, Fraction(1, 2)])
+def test_estimate_matches_counting_by_hand(pseudocount):
+    rng = random.Random(1)
+    for _ in range(30):
+        runs = random_runs(rng)
+        model = estimate(*runs, pseudocount=pseudocount)
+        tags, seen = random_sentence(runs, rng)
+        by_hand = {
+            path: tagged_by_hand(runs, path, seen, pseudocount, pseudocount)
+            for path in product(tags, repeat=len(seen))
+        }
+        assert every_path(model, seen) == approx(by_hand)
 
 
 def test_pseudocount_goes_on_every_cell():
@@ -1142,10 +1217,10 @@ def test_pseudocount_goes_on_every_cell():
 
 
 def test_row_with_no_data_is_uniform_in_declared_order():
-    model = estimate(("a", "x"), states=iter("ba"), symbols=iter("zyxw"))
-    assert list(model.transition) == ["b", "a"]
-    assert model.transition["a"] == {"a": 0.5, "b": 0.5}
-    assert model.emission["b"] == dict.fromkeys("wxyz", 0.25)
+    model = estimate(("a", "x"), states=iter([0, "a"]), symbols=iter([0, "", "x", "w"]))
+    assert list(model.transition) == [0, "a"]
+    assert model.transition["a"] == {"a": 0.5, 0: 0.5}
+    assert model.emission[0] == dict.fromkeys(["w", "x", "", 0], 0.25)
 
 
 def test_pandas_na_is_no_state_or_symbol():
@@ -1216,16 +1291,17 @@ def test_estimate_needs_little_more_memory_than_its_result():
 
 @pytest.mark.parametrize("stay", [None, 0.999])
 def test_random_model_has_every_cell_and_no_two_rows_alike(stay):
-    model = random_model(iter("bcab"), "yxyzy", random.Random(1), stay=stay)
+    states, symbols = iter(["b", 0, "", "b"]), ["", "x", "", 0, ""]
+    model = random_model(states, symbols, random.Random(1), stay=stay)
     moves, dice = list(model.transition.values()), list(model.emission.values())
     for row in [model.start, model.transition, model.emission, *moves]:
-        assert list(row) == ["b", "c", "a"]
-    assert [list(die) for die in dice] == [["y", "x", "z"]] * 3
+        assert list(row) == ["b", 0, ""]
+    assert [list(die) for die in dice] == [["", "x", 0]] * 3
     drawn = [p for p in cells_of(model).values() if p != stay]
     assert len(set(drawn)) == len(drawn) == (18 if stay else 21)
     assert min(drawn) > 0
     if stay:
-        assert [model.transition[state][state] for state in "abc"] == [stay] * 3
+        assert [model.transition[state][state] for state in model.start] == [stay] * 3
 
 
 def test_random_model_has_no_zero_at_either_end_of_the_random_numbers():
@@ -1581,6 +1657,14 @@ def test_posteriors_a_thousandth_out_of_proportion_are_no_twins():
     assert list(steps)[-1][1] == approx(log(0.5 * 0.5 * 1.0005))
 
 
+def test_posteriors_that_agree_at_only_some_positions_are_no_twins():
+    seen = ["a", "b", {"F": 0.6, "L": 0.2}, {"F": 0.2, "L": 0.6}]
+    steps = baum_welch(nearly_twins(0.5), seen, fixed=["start", "transition"])
+    trained, log_p = list(steps)[-1]
+    assert [c["F"] for c in posterior(trained, seen)] == approx([0.5, 0.5, 0.75, 0.25])
+    assert log_p == approx(log(0.5 * 0.5 * 0.4 * 0.4))
+
+
 def test_twins_are_found_in_any_group_of_equal_dice():
     other = {"x": 0.8, "y": 0.1, "z": 0.1}
     guess = equal_moves(THIRDS, other, THIRDS, other, other)
@@ -1597,11 +1681,11 @@ def test_twins_are_found_with_an_equal_die_listed_between_them():
 
 
 def test_twins_may_list_their_faces_differently():
-    first = {"x": 0.2, "y": 0.3, "z": 0, "unseen": 0.5}
-    second = {"also unseen": 0.5, "y": 0.3, "x": 0.2}
-    guess = equal_moves(first, {"x": 0.5, "z": 0.5}, second)
+    first = {0: 0.2, "": 0.3, "z": 0, "unseen": 0.5}
+    second = {"also unseen": 0.5, "": 0.3, 0: 0.2}
+    guess = equal_moves(first, {0: 0.5, "z": 0.5}, second)
     with raises(ValueError, "stalled: 0 and 2 are twins"):
-        list(baum_welch(guess, "xyzy"))
+        list(baum_welch(guess, [0, "", "z", ""]))
 
 
 def test_dice_with_different_faces_are_never_compared(monkeypatch):
@@ -1850,6 +1934,20 @@ def test_format_model_follows_names_whatever_their_order():
     assert format_model(model).splitlines()[:2] == [
         "   start  to 1    to 2    emits 1  emits start",
         "1  0.875  0.6667  0.3333  0        1",
+    ]
+
+
+def test_tables_print_0_as_a_name():
+    model = HMM({0: 1}, {0: {0: 0.25, 1: 0.75}, 1: {0: 1}}, {0: {0: 1}, 1: {1: 1}})
+    assert format_model(model).splitlines() == [
+        "   start  to 0  to 1  emits 0  emits 1",
+        "0  1      0.25  0.75  1        0",
+        "1  0      1     0     0        1",
+    ]
+    assert format_trellis(model, [0, 0, 1]).splitlines() == [
+        "   0    0           1",
+        "0  1 *  0.25 (0) *  0",
+        "1  0    0           0.1875 (0) *",
     ]
 
 
@@ -2594,13 +2692,14 @@ def test_answer_key_refuses_what_has_no_answer(lesson):
 
 def test_learn_returns_the_best_guess_trained_to_a_fixed_point(lesson):
     rng = random.Random(1)
-    kinds = ["x", "y", "z", "x", None, {"a": 2, "b": 0.5}, {"b": 1e-50}]
+    names = [0, ""], [0, "", "z"]
+    kinds = [0, "", "z", 0, None, {0: 2, "": 0.5}, {"": 1e-50}]
     for _ in range(6):
         data = [rng.choices(kinds, k=rng.randint(2, 5)) for _ in range(3)]
-        best = lesson.learn("ab", "xyz", *data, guesses=3, tolerance=1e-4)
+        best = lesson.learn(*names, *data, guesses=3, tolerance=1e-4)
         assert cells_of(best) == approx(update_by_enumeration(best, data), abs=1e-3)
 
-        guesses = [random_model("ab", "xyz", random.Random(seed)) for seed in range(3)]
+        guesses = [random_model(*names, random.Random(seed)) for seed in range(3)]
         ends = [list(baum_welch(guess, *data, tolerance=1e-4))[-1] for guess in guesses]
         log_p = sum(log(sum(every_path(best, seen).values())) for seen in data)
         assert log_p == approx(max(each for _, each in ends))
@@ -2665,13 +2764,19 @@ def test_learn_climbs_off_a_plateau_where_a_loose_tolerance_stops(lesson):
 def test_score_is_the_log_likelihood_per_page_seen(lesson):
     rng = random.Random(1)
     meanings = {page: page for page in [*lesson.pages, None]}
-    meanings |= dict.fromkeys(["admin", 404, 0, ("GET", "home")], "?")
+    meanings |= dict.fromkeys(["admin", 404, 0, "", ("GET", "home")], "?")
     for _ in range(40):
         visit = ["home", *rng.choices(list(meanings), k=rng.randint(0, 4))]
         p = sum(every_path(lesson.shop, [meanings[page] for page in visit]).values())
         seen = sum(page is not None for page in visit)
         assert lesson.score(lesson.shop, iter(visit)) == approx(log(p) / seen)
     assert lesson.score(lesson.shop, [dict.fromkeys("ABC", 0.5)]) == approx(log(0.5))
+
+
+def test_score_matches_enumeration(lesson):
+    for model, seen, joint in CASES:
+        if count := sum(page is not None for page in seen):
+            assert lesson.score(model, seen) == approx(ln(sum(joint.values())) / count)
 
 
 def test_score_knows_the_pages_of_every_die_in_a_users_own_model(lesson):
@@ -2758,7 +2863,7 @@ def test_evidence_gives_the_bells_own_answers_or_refuses(lesson):
     for model, _, _ in CASES[:300]:
         bells = random_bells(model.transition, rng)
         known = {state: rng.randint(1, 9) for state in model.transition}
-        kinds = [None, known, *(rng.uniform(-20, 100) for _ in range(6))]
+        kinds = [None, known, 0, *(rng.uniform(-20, 100) for _ in range(5))]
         readings = rng.choices(kinds, k=4)
         try:
             seen = lesson.evidence(model, bells, iter(readings))
@@ -2944,7 +3049,7 @@ def test_records_are_read_however_they_are_laid_out(lesson):
 def model_of_bases(alphabet, state_per_base):
     """Return a model with no two bases alike. A state per base leaves its zeros out."""
     if not state_per_base:
-        return random_model("ab", alphabet, random.Random(1))
+        return random_model([0, ""], alphabet, random.Random(1))
     guess = random_model(alphabet, alphabet, random.Random(1))
     return with_dice(guess, *({base: 1} for base in alphabet))
 
@@ -2983,42 +3088,6 @@ def test_observe_leaves_a_gap_and_an_unknown_letter_to_the_module(lesson):
 
 
 # Recipe: tagging words ----------------------------------------------------------------
-
-
-def random_runs(rng):
-    """Return tagged sentences, in which "$" is an ordinary word."""
-    lengths = [rng.randint(1, 4) for _ in range(5)]
-    return [(rng.choices("DNV", k=n), rng.choices("xy$", k=n)) for n in lengths]
-
-
-def tagged_by_hand(runs, tags, seen, on_moves, on_words):
-    """Return P(tags, seen) from counts of the runs, with these two pseudocounts."""
-    moves = [pair for path, _ in runs for pair in pairwise(["^", *path])]
-    faces = [
-        pair for run in runs for pair in zip(*run, strict=True) if pair[1] is not None
-    ]
-
-    def share(pairs, first, second, pseudocount):
-        choices = len({b for _, b in pairs})
-        total = [a for a, _ in pairs].count(first) + choices * pseudocount
-        count = pairs.count((first, second)) + pseudocount
-        return count / total if total else 1 / choices
-
-    p = 1
-    for (previous, tag), word in zip(pairwise(["^", *tags]), seen, strict=True):
-        p *= share(moves, previous, tag, on_moves)
-        if isinstance(word, dict):
-            p *= word.get(tag, 0)
-        elif word is not None:
-            p *= share(faces, tag, word, on_words)
-    return p
-
-
-def random_sentence(runs, rng):
-    tags = sorted({tag for path, _ in runs for tag in path})
-    words = [word for _, sentence in runs for word in sentence]
-    guess = {tag: rng.random() for tag in tags}
-    return tags, rng.choices([rng.choice(words), rng.choice(words), None, guess], k=3)
 
 
 def test_tagger_smooths_its_words_and_not_its_moves():
@@ -3082,24 +3151,25 @@ def test_follow_refuses_a_bad_observation(lesson, observation, message):
 CLOSE = {"end": 1}
 
 
-def models_with_an_end(end, rng):
+def models_with_an_end(states, rng):
     """Yield models whose end may lead anywhere, and emit anything."""
-    states = ["a", "b", end]
     for _ in range(80):
         yield HMM(
             random_die(states, rng),
             {state: random_die(states, rng) for state in states},
-            {state: {"$": 0} | random_die(["x", "$"], rng) for state in states},
+            {state: {"$": 0, 0: 0} | random_die([0, "$"], rng) for state in states},
         )
 
 
-@pytest.mark.parametrize("end", ["end", "</s>", 0])
-def test_closed_sequence_sums_the_paths_that_end_only_at_its_close(lesson, end):
+@pytest.mark.parametrize(
+    ("a", "b", "end"), [(0, "", "end"), ("a", "b", "</s>"), ("", 1, 0), (0, 1, "")]
+)
+def test_closed_sequence_sums_the_paths_that_end_only_at_its_close(lesson, a, b, end):
     rng = random.Random(1)
     possible = 0
-    for model in models_with_an_end(end, rng):
+    for model in models_with_an_end([a, b, end], rng):
         before = copy.deepcopy(model)
-        seen = [*rng.choices(["$", None, {"a": 1, "b": 2, end: 3}], k=3), {end: 1}]
+        seen = [*rng.choices([0, "$", None, {a: 1, b: 2, end: 3}], k=3), {end: 1}]
         joint = every_path(model, seen)
         joint = {path: p for path, p in joint.items() if end not in path[:-1]}
         closed = lesson.ended(model, end)
@@ -3207,9 +3277,10 @@ def test_ended_model_saves_but_does_not_sample(lesson):
 def test_table_reads_a_row_per_state(lesson):
     rng = random.Random(1)
     matrix = [[rng.random() for _ in range(4)] for _ in range(3)]
-    table = lesson.table("cab", "wxyz", matrix)
+    rows, columns = ["c", 0, ""], ["w", "", 0, "0"]
+    table = lesson.table(rows, columns, matrix)
     for i, j in product(range(3), range(4)):
-        assert table["cab"[i]]["wxyz"[j]] == matrix[i][j]
+        assert table[rows[i]][columns[j]] == matrix[i][j]
 
 
 @pytest.mark.parametrize(
@@ -3286,7 +3357,7 @@ def test_json_keeps_lopsided_models_whose_names_are_strings(lesson):
 
 def test_saved_text_keeps_every_name_and_number(lesson):
     partial_table = HMM({"\u00e9": 0.5}, {"\u00e9": {}}, as_typed=True)
-    numbered = random_model([0, 1, "0", ("s", 1)], [6, "6"], random.Random(1))
+    numbered = random_model([0, "", "0", ("s", 1)], [0, "", "0"], random.Random(1))
     for model in (partial_table, numbered):
         assert lesson.from_text(lesson.to_text(model)) == model
 
