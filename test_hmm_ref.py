@@ -2219,6 +2219,14 @@ def test_stars_mark_just_one_of_the_tied_paths():
     assert (row_a.count("*"), row_b.count("*")) == (3, 0)
 
 
+@pytest.mark.parametrize(("symbol", "winner"), [("y", "a"), ("z", "b")])
+def test_either_of_two_equal_cells_may_go_on_to_win(symbol, winner):
+    dice = {"x": 0.5, "y": 0.4, "z": 0.1}, {"x": 0.5, "y": 0.1, "z": 0.4}
+    model = with_dice(UNDERDOG, *dice)
+    assert trellis(model, ["x", symbol])[0] == {"a": 0.25, "b": 0.25}
+    assert viterbi(model, ["x", symbol])[0] == [winner, winner]
+
+
 def test_known_day_written_as_1_keeps_the_path_and_doubles_its_score():
     town = run_lines("town").town
     for p in (0.5, 1):
@@ -3009,8 +3017,13 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
             assert log(heights[state]) == approx(sum(logs))
 
     advice = "for a gap, pass None in place of the whole reading"
-    with raises(ValueError, f"NaN at position 2; {advice}"):
+    with raises(ValueError, f"NaN at position 2; {advice}") as caught:
         lesson.evidence(lesson.river, bells, [*rows, (1100, nan)])
+    assert "pass evidence from the others: {state: their height}" in str(caught.value)
+    first_alone = {state: bell.pdf(1100) for state, bell in lesson.bells.items()}
+    mended = lesson.evidence(lesson.river, bells, [*rows, first_alone])
+    assert mended == [*seen, first_alone]
+
     with raises(TypeError, "pass one column or, for a bell") as caught:
         lesson.evidence(lesson.river, bells, Matrix(rows))
     assert "array.tolist() or frame.to_numpy().tolist()" in str(caught.value)
@@ -3044,6 +3057,10 @@ def test_records_are_read_however_they_are_laid_out(lesson):
                 text += rng.choice([base, base.lower()])
                 text += rng.choice(["", "", "", " ", "\t", newline, newline * 2])
         assert lesson.records(text) == expected
+
+
+def test_record_with_no_bases_is_left_out(lesson):
+    assert lesson.records(">empty\n\n>full\nAC\n>last\n") == [("full", ["A", "C"])]
 
 
 def model_of_bases(alphabet, state_per_base):
@@ -3253,6 +3270,12 @@ def test_ended_model_gives_eisners_likelihood(lesson):
     steps = islice(baum_welch(lesson.ended(EISNER), seen), 11)
     likelihoods = [exp(log_p) for _, log_p in steps]
     assert likelihoods == approx(EISNERS_LIKELIHOODS, rel=1e-11, abs=0)
+
+
+def test_last_forward_column_times_the_moves_to_the_end_is_eisners_likelihood():
+    last = trellis(EISNER, ICE_CREAMS, sum)[-1]
+    on_paper = sum(last[state] * EISNER.transition[state]["end"] for state in "CH")
+    assert on_paper == approx(EISNERS_LIKELIHOODS[0], rel=1e-11, abs=0)
 
 
 def test_ended_model_takes_closed_readings(lesson):
