@@ -478,6 +478,11 @@ def test_defaultdict_is_refused_unless_its_default_is_zero(decode):
             assert arguments == before
 
 
+def test_bare_viterbi_refuses_a_default_in_the_die_of_state_0():
+    with raises(ValueError, "emission[0]: a defaultdict's default is not read"):
+        bare_viterbi({0: 1}, {0: {0: 1}}, {0: defaultdict(lambda: 0.1, x=1)}, "x")
+
+
 def test_bare_viterbi_takes_numbers_as_they_stand():
     tables = {"a": 0.5}, {"a": {"a": 3}}, {"a": {"x": 0.1}}
     seen = ["x", Counter(a=7), None]
@@ -1518,10 +1523,10 @@ def test_small_changes_that_are_growing_do_not_end_training():
 
 
 def test_training_goes_on_while_a_probability_falls():
-    # An update takes 0.006 * 2/9 = 0.0013 from the start of "a": half for each other.
-    stay = {state: {state: 1} for state in "abc"}
-    model = HMM(dict.fromkeys("abc", 1 / 3), stay)
-    seen = [{"a": 0.994, "b": 1, "c": 1}]
+    # An update takes 0.006 * 2/9 = 0.0013 from the start of 0: half for each other.
+    stay = {state: {state: 1} for state in range(3)}
+    model = HMM(dict.fromkeys(stay, 1 / 3), stay)
+    seen = [{0: 0.994, 1: 1, 2: 1}]
     assert len(list(islice(baum_welch(model, seen, tolerance=0.001), 9))) == 9
 
 
@@ -1699,8 +1704,8 @@ def test_dice_with_different_faces_are_never_compared(monkeypatch):
 
 
 def test_dice_that_differ_on_any_symbol_are_no_twins():
-    dice = [{"x": p, "y": 0.5 - p, "z": 0.5} for p in (0.1, 0.4)]
-    *_, (_, log_p) = baum_welch(with_dice(casino(0, 0), *dice), "xyz")
+    dice = [{0: p, "": 0.5 - p, "z": 0.5} for p in (0.1, 0.4)]
+    *_, (_, log_p) = baum_welch(with_dice(casino(0, 0), *dice), [0, "", "z"])
     assert log_p == approx(3 * log(1 / 3))
 
 
@@ -2973,12 +2978,12 @@ def test_tiny_height_is_refused_if_it_has_a_small_share_of_the_total(lesson):
 
 
 def test_tiny_height_is_refused_if_it_sways_only_the_best_path(lesson):
-    # At 0, "a" truly has 1e-348, and the others 1e-267. Their 2**200 paths share that,
-    # so each has 1e-327: more than "a" should have, but less than the floor.
+    # At 0, "" truly has 1e-348, and the others 1e-267. Their 2**200 paths share that,
+    # so each has 1e-327: more than "" should have, but less than the floor.
     either = {"b": 0.5, "c": 0.5}
-    start = {"a": 0.5, "b": 0.25, "c": 0.25}
-    model = HMM(start, {"a": {"a": 1}, "b": either, "c": either})
-    bells = {"a": NormalDist(40, 1), "b": NormalDist(35, 1), "c": NormalDist(35, 1)}
+    start = {"": 0.5, "b": 0.25, "c": 0.25}
+    model = HMM(start, {"": {"": 1}, "b": either, "c": either})
+    bells = {"": NormalDist(40, 1), "b": NormalDist(35, 1), "c": NormalDist(35, 1)}
     with raises(ValueError, "positions [0]"):
         lesson.evidence(model, bells, [0] + [None] * 200)
 
@@ -3033,11 +3038,11 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
 @pytest.mark.parametrize("row", [(nan, 0), (0, nan)])
 def test_nan_is_refused_if_only_one_bell_reads_it(lesson, row):
     bells = {
-        "a": SimpleNamespace(pdf=lambda row: NormalDist().pdf(row[0])),
-        "b": SimpleNamespace(pdf=lambda row: NormalDist().pdf(row[1])),
+        0: SimpleNamespace(pdf=lambda row: NormalDist().pdf(row[0])),
+        1: SimpleNamespace(pdf=lambda row: NormalDist().pdf(row[1])),
     }
     with raises(ValueError, "NaN at position 1"):
-        lesson.evidence(UNDERDOG, bells, [(0, 0), row])
+        lesson.evidence(equal_moves(HALVES, HALVES), bells, [(0, 0), row])
 
 
 # Recipe: DNA --------------------------------------------------------------------------
@@ -3059,8 +3064,8 @@ def test_records_are_read_however_they_are_laid_out(lesson):
         assert lesson.records(text) == expected
 
 
-def test_record_with_no_bases_is_left_out(lesson):
-    assert lesson.records(">empty\n\n>full\nAC\n>last\n") == [("full", ["A", "C"])]
+def test_record_with_no_bases_is_left_out_but_not_one_with_no_name(lesson):
+    assert lesson.records(">empty\n\n>\nAC\n>last\n") == [("", ["A", "C"])]
 
 
 def model_of_bases(alphabet, state_per_base):
