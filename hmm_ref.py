@@ -1163,13 +1163,17 @@ def _unknown_symbol(
 ) -> Exception:
     some = list(dict.fromkeys(chain(*model.emission.values())))[:8]
     hint = f"known ones include {some}" if some else "emission is empty"
-    star = ". For a list of sequences, write *sequences" if sequence else ""
-    error = ValueError if _hashable(symbol) else TypeError
-    return error(
+    message = (
         f"{sequence}unknown symbol {symbol!r:.60} at position {position}; "
         f"{hint}. If nothing was observed there, pass None; if the symbol "
-        f"is new, it needs a place in the model{star}"
+        "is new, it needs a place in the model"
     )
+    if sequence:
+        message += (
+            ". If that item is a whole sequence, write *sequences; "
+            "if it is one step, pass its symbol alone"
+        )
+    return ValueError(message) if _hashable(symbol) else TypeError(message)
 
 
 def _ordered(items: Any, name: str = "observations") -> Any:

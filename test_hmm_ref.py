@@ -1759,8 +1759,8 @@ def test_states_may_come_to_emit_alike():
         (["x", "xyx"], {}, ValueError, "sequence 1: no path can produce 'x' at pos"),
         (["", "x?"], {}, ValueError, "sequence 1: unknown symbol '?' at position 1"),
         ([["xx", "xy"]], {}, ValueError, "sequence 0: unknown symbol 'xx'"),
-        ([["xx", "xy"]], {}, ValueError, "For a list of sequences, write *sequences"),
-        ([[["x"], ["x"]]], {}, TypeError, "For a list of sequences, write *sequences"),
+        ([["xx", "xy"]], {}, ValueError, "is a whole sequence, write *sequences"),
+        ([[["x"], ["x"]]], {}, TypeError, "is a whole sequence, write *sequences"),
         (["", [{"c": 1}]], {}, ValueError, "sequence 1: at position 0, unknown state"),
         (["x"], {"fixed": ["emissions"]}, ValueError, "not 'emissions'"),
         (["x"], {"tolerance": -1}, ValueError, "tolerance is -1"),
@@ -1772,6 +1772,42 @@ def test_states_may_come_to_emit_alike():
 def test_baum_welch_refuses(sequences, options, error, message):
     with raises(error, message):
         next(baum_welch(ONE_WAY, *sequences, **options))
+
+
+BURST = [0, 0, 0, 0, 1, 1, 1, 0, 0, 0]
+CHANNEL = HMM(
+    {"G": 0.5, "B": 0.5},
+    {"G": {"G": 0.7, "B": 0.3}, "B": {"G": 0.5, "B": 0.5}},
+    {"G": {0: 1}, "B": {0: 0.5, 1: 0.5}},
+)
+
+
+def assert_learns_the_burst(*sequences):
+    """By hand: G gives the 0s and is left once in six moves, and B once in three."""
+    *_, (trained, log_p) = baum_welch(CHANNEL, *sequences)
+    assert trained.transition["G"]["B"] == approx(1 / 6, abs=1e-5)
+    each = log((5 / 6) ** 5 * (1 / 6) * (2 / 3) ** 2 * (1 / 3))  # -4.6129
+    assert log_p == approx(len(sequences) * each, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "error"),
+    [
+        pytest.param([[symbol] for symbol in BURST], TypeError, id="hmmlearn"),
+        pytest.param([(symbol, None) for symbol in BURST], ValueError, id="NLTK"),
+    ],
+)
+def test_wrapped_step_is_told_to_pass_its_symbol_alone(steps, error):
+    with raises(error, "if it is one step, pass its symbol alone"):
+        train_once(CHANNEL, steps)
+    assert_learns_the_burst([step[0] for step in steps])
+
+
+def test_list_of_sequences_is_told_to_write_a_star():
+    sequences = [BURST, BURST]
+    with raises(TypeError, "If that item is a whole sequence, write *sequences"):
+        train_once(CHANNEL, sequences)
+    assert_learns_the_burst(*sequences)
 
 
 # Tables by hand -----------------------------------------------------------------------
