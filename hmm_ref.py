@@ -1181,7 +1181,10 @@ def _ordered(items: Any, name: str = "observations") -> Any:
     if isinstance(items, Set):
         advice = "pass a list, in the order you mean"
     elif isinstance(items, Mapping) or getattr(items, "ndim", 1) > 1:
-        advice = "of a table, pass one column"
+        advice = (
+            "of a table, pass the one column or row that holds the sequence. "
+            "To train on several sequences, pass each as an argument of its own"
+        )
     else:
         return items.tolist() if hasattr(items, "tolist") else items
     raise TypeError(

@@ -80,6 +80,8 @@ UNDERDOG = HMM(
 COMEBACK = "x" * 400 + "y"
 LOG_COMEBACK = log(0.5) + 400 * log(0.1) + log(0.9)
 
+COLUMN_OR_ROW = "pass the one column or row that holds the sequence"
+
 
 def with_dice(model, *dice):
     emission = dict(zip(model.transition, dice, strict=True))
@@ -1810,6 +1812,21 @@ def test_list_of_sequences_is_told_to_write_a_star():
     assert_learns_the_burst(*sequences)
 
 
+def test_array_of_one_sequence_is_told_to_pass_its_column_or_row():
+    across, down = Matrix([BURST]), Matrix([symbol] for symbol in BURST)
+    for array, sequence in [(across, across[0]), (down, [row[0] for row in down])]:
+        with raises(TypeError, COLUMN_OR_ROW):
+            train_once(CHANNEL, array)
+        assert_learns_the_burst(sequence)
+
+
+def test_array_of_several_sequences_is_told_to_pass_each():
+    array = Matrix([BURST, BURST])
+    with raises(TypeError, "several sequences, pass each as an argument of its own"):
+        train_once(CHANNEL, array)
+    assert_learns_the_burst(*array)
+
+
 # Tables by hand -----------------------------------------------------------------------
 
 
@@ -2027,8 +2044,8 @@ def test_set_of_observations_is_told_to_pass_a_list(kind):
 
 
 @pytest.mark.parametrize("kind", [Counter, dict.fromkeys, Matrix])
-def test_table_of_observations_is_told_to_pass_one_column(kind):
-    with pytest.raises(TypeError, match="must be a flat, ordered sequence.*one column"):
+def test_table_of_observations_is_told_to_pass_one_column_or_row(kind):
+    with pytest.raises(TypeError, match=f"a flat, ordered sequence.*{COLUMN_OR_ROW}"):
         viterbi(casino(), kind("1236"))
 
 
@@ -2384,6 +2401,15 @@ def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
     with raises(TypeError, f"not this {kind.__name__}; pass "):
         read(lesson, kind(items))
+
+
+@pytest.mark.parametrize(
+    "recipe", [name for name in SEQUENCE_READERS if not name.startswith("table")]
+)
+def test_recipes_name_the_row_as_well_as_the_column(lesson, recipe):
+    items, read = SEQUENCE_READERS[recipe]
+    with raises(TypeError, COLUMN_OR_ROW):
+        read(lesson, Matrix([items]))
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
@@ -2800,6 +2826,14 @@ def test_learn_lets_the_modules_guards_speak(lesson):
         lesson.learn("AB", pages, [pages, pages])
 
 
+def test_learn_tells_an_array_of_several_sequences_to_pass_each(lesson):
+    array = Matrix([[0, 0, 0], [0, 1, 1]])
+    with raises(TypeError, "each of several sequences as an argument of its own"):
+        lesson.learn("a", [0, 1], array)
+    model = lesson.learn("a", [0, 1], *array)
+    assert model.emission["a"] == approx({0: 4 / 6, 1: 2 / 6})
+
+
 def test_learn_climbs_off_a_plateau_where_a_loose_tolerance_stops(lesson):
     truth = with_dice(casino(0.05, 0.05), {"H": 0.9, "T": 0.1}, {"H": 0.1, "T": 0.9})
     _, flips = sample(truth, 100, random.Random(0))
@@ -3065,7 +3099,7 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
     mended = lesson.evidence(lesson.river, bells, [*rows, first_alone])
     assert mended == [*seen, first_alone]
 
-    with raises(TypeError, "pass one column or, for a bell") as caught:
+    with raises(TypeError, "one row per step and one column per number") as caught:
         lesson.evidence(lesson.river, bells, Matrix(rows))
     assert "array.tolist() or frame.to_numpy().tolist()" in str(caught.value)
     assert "flat" not in str(caught.value)  # flattening would mix the sensors
