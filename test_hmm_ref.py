@@ -25,7 +25,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from itertools import cycle, islice, pairwise, product
-from math import exp, inf, log, nan, sqrt, tau
+from math import exp, inf, isnan, log, nan, prod, sqrt, tau
 from numbers import Integral, Real
 from pathlib import Path
 from statistics import NormalDist
@@ -2900,6 +2900,8 @@ def log_height(bells, state, reading):
         return ln(reading.get(state, 0))
     if state not in bells:
         return -inf
+    if isinstance(reading, tuple):  # independent sensors, of which some may have failed
+        return sum(log_height(bells, state, x) for x in reading if not isnan(x))
     bell = bells[state]
     deviations = (reading - bell.mean) / bell.stdev
     return -(deviations**2) / 2 - log(bell.stdev * sqrt(tau))
@@ -3094,15 +3096,53 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
     advice = "for a gap, pass None in place of the whole reading"
     with raises(ValueError, f"NaN at position 2; {advice}") as caught:
         lesson.evidence(lesson.river, bells, [*rows, (1100, nan)])
-    assert "pass evidence from the others: {state: their height}" in str(caught.value)
-    first_alone = {state: bell.pdf(1100) for state, bell in lesson.bells.items()}
-    mended = lesson.evidence(lesson.river, bells, [*rows, first_alone])
-    assert mended == [*seen, first_alone]
+    assert str(caught.value).endswith("bells whose pdf skips those and reads the rest")
 
     with raises(TypeError, "one row per step and one column per number") as caught:
         lesson.evidence(lesson.river, bells, Matrix(rows))
     assert "array.tolist() or frame.to_numpy().tolist()" in str(caught.value)
     assert "flat" not in str(caught.value)  # flattening would mix the sensors
+
+
+def skipping_failed_sensors(bells):
+    """Return bells for rows of independent sensors, as the message on NaN advises."""
+
+    def pdf(bell, row):
+        return prod(bell.pdf(number) for number in row if not isnan(number))
+
+    return {state: SimpleNamespace(pdf=partial(pdf, bells[state])) for state in bells}
+
+
+def test_bells_that_skip_a_failed_sensor_give_their_own_answers_or_refuse(lesson):
+    rng = random.Random(1)
+    outcomes = Counter()
+    for model, _, _ in CASES[:200]:
+        bells = random_bells(model.transition, rng)
+        pairs = [(rng.uniform(0, 80), rng.uniform(0, 80)) for _ in range(3)]
+        rows = [rng.choice([(a, b), (a, nan), (nan, b), (nan, nan)]) for a, b in pairs]
+        try:
+            seen = lesson.evidence(model, skipping_failed_sensors(bells), rows)
+        except ValueError as error:
+            assert "too far out" in str(error)
+            outcomes["refused"] += 1
+        else:
+            assert_answers_are_the_bells_own(lesson, model, bells, rows, seen)
+            outcomes["answered"] += 1
+    assert min(outcomes["refused"], outcomes["answered"]) > 30
+
+
+def test_tiny_height_of_a_lone_sensor_is_checked_only_if_a_bell_gives_it(lesson):
+    # The state never changes. Lone readings put b behind by 800, then a by 1,000.
+    rows = [(0, nan), (32.5, nan), (nan, 32.5)]
+    shares, _ = every_path_of_readings(UNDERDOG, FAR_APART, rows)
+    assert shares["b", "b", "b"] == approx(1)
+
+    bells = skipping_failed_sensors(FAR_APART)
+    with raises(ValueError, "tiny heights could matter"):
+        lesson.evidence(UNDERDOG, bells, rows)
+    ready_made = {state: bell.pdf(0) for state, bell in FAR_APART.items()}
+    seen = lesson.evidence(UNDERDOG, bells, [ready_made, *rows[1:]])
+    assert seen[0] == {"a": approx(1 / sqrt(tau)), "b": 0}
 
 
 @pytest.mark.parametrize("row", [(nan, 0), (0, nan)])
