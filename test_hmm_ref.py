@@ -2788,6 +2788,18 @@ def test_learn_gives_every_guess_all_the_data(lesson, kind):
     assert learn(kind("ab"), kind("xyz"), kind("xxxyyy"), kind("zzzx")) == expected
 
 
+@pytest.mark.parametrize("kind", [iter, OneShot, Tensor, list, set, "".join])
+def test_learn_holds_a_fixed_table_in_every_guess(lesson, kind):
+    fixed = kind(["transition"])
+    model = lesson.learn("GB", [0, 1], BURST, guesses=3, stay=0.75, fixed=fixed)
+    assert model.transition == {
+        "G": {"G": 0.75, "B": 0.25},
+        "B": {"G": 0.25, "B": 0.75},
+    }
+    # One state gives the 0s and the other the 1s: seven stays and two switches.
+    assert sum(every_path(model, BURST).values()) == approx(0.75**7 * 0.25**2, rel=1e-4)
+
+
 @pytest.mark.parametrize("kind", [set, Counter])
 def test_learn_takes_a_set_or_a_dict_as_names_but_not_as_a_sequence(lesson, kind):
     learn = partial(lesson.learn, guesses=2, tolerance=1e-3)
