@@ -218,6 +218,24 @@ class Series(list):
         return list(self)
 
 
+class ValueCounts(Series):
+    """Like pandas' value_counts(normalize=True): labelled shares, largest first."""
+
+    def __init__(self, items):
+        labels, counts = zip(*Counter(items).most_common(), strict=True)
+        super().__init__(count / len(items) for count in counts)
+        self.keys = lambda: labels
+
+    def to_dict(self):
+        return dict(zip(self.keys(), self, strict=True))
+
+
+class PolarsFrame(list):
+    """Like polars' frame: it has no keys and no ndim, and iterates over its columns."""
+
+    columns = ["H", "T"]
+
+
 class Frame:
     """Like a DataFrame made from a nested dict: an entry left out becomes NaN."""
 
@@ -2399,7 +2417,9 @@ def test_recipes_read_any_ordered_iterable_as_a_list(lesson, recipe, kind):
 @pytest.mark.parametrize("kind", [set, frozenset, ForeignSet, Counter, Matrix])
 def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
-    with raises(TypeError, f"not this {kind.__name__}; pass "):
+    labelled = recipe == "table's numbers" and kind is Counter
+    message = "has labels" if labelled else f"not this {kind.__name__}; pass "
+    with raises(TypeError, message):
         read(lesson, kind(items))
 
 
@@ -3487,8 +3507,48 @@ def test_table_takes_a_dicts_keys_as_names_in_their_order(lesson):
 
 def test_table_takes_an_array_but_no_row_whose_keys_could_pass_for_numbers(lesson):
     assert lesson.table("a", [0, 1], Matrix([[0.7, 0.3]])) == {"a": {0: 0.7, 1: 0.3}}
-    with raises(TypeError, "row 'a' must be a sequence, not this dict"):
+    with raises(TypeError, "row 'a' has labels"):
         lesson.table("a", [0, 1], [{0: 0.7, 1: 0.3}])
+
+
+def test_table_tells_labelled_rows_to_go_to_hmm_as_dicts(lesson):
+    a, b = ValueCounts("HHHT"), ValueCounts("TTTH")
+    with raises(TypeError, "row 'b' has labels, which table would ignore") as caught:
+        lesson.table("ab", "HT", [[0.75, 0.25], b])
+    assert "go straight to HMM, as dicts" in str(caught.value)
+    model = with_dice(UNDERDOG, a.to_dict(), b.to_dict())
+    assert model.emission == {"a": {"H": 0.75, "T": 0.25}, "b": {"H": 0.25, "T": 0.75}}
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        {"a": [0.9, 0.1], "b": [0.3, 0.7]},
+        {(0.9, 0.1): "a", (0.3, 0.7): "b"},
+        Frame({"H": {"a": 0.9, "b": 0.3}, "T": {"a": 0.1, "b": 0.7}}),
+        PolarsFrame([[0.9, 0.3], [0.1, 0.7]]),
+    ],
+)
+def test_table_sends_a_labelled_matrix_to_the_readme(lesson, matrix):
+    with raises(TypeError, "the matrix has labels, which table would ignore") as caught:
+        lesson.table("ab", "HT", matrix)
+    (heading,) = re.findall(r'see "(.*)" in the README', str(caught.value))
+    assert f"\n## {heading}\n" in README
+    assert "(" not in str(caught.value)  # any one call transposes some layout
+
+
+@pytest.mark.parametrize("kind", [set, ForeignSet])
+def test_table_refuses_a_set_of_rows(lesson, kind):
+    with raises(TypeError, "the matrix is a set; pass a list, in the order of rows"):
+        lesson.table("ab", "HT", kind([(0.9, 0.1), (0.3, 0.7)]))
+
+
+def test_table_takes_an_iterator_of_rows(lesson):
+    by_column = [[0.9, 0.3], [0.1, 0.7]]
+    assert lesson.table("ab", "HT", zip(*by_column, strict=True)) == {
+        "a": {"H": 0.9, "T": 0.1},
+        "b": {"H": 0.3, "T": 0.7},
+    }
 
 
 def test_saved_text_keeps_lopsided_models_in_their_order(lesson):
