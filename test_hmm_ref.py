@@ -2333,9 +2333,36 @@ def test_declared_symbol_takes_its_share_of_add_one_smoothing():
     assert model.emission["sun"] == {"hat": 2 / 5, "coat": 2 / 5, "scarf": 1 / 5}
 
 
-def test_far_forecast_never_settles_if_states_take_turns():
-    turns = HMM({"a": 1}, {"a": {"b": 1}, "b": {"a": 1}})
-    assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == [1, 0]
+@pytest.mark.parametrize(("start", "last"), [({"a": 1}, [1, 0]), (HALVES, [0.5, 0.5])])
+def test_far_forecast_of_states_that_take_turns_depends_on_the_start(start, last):
+    turns = HMM(start, {"a": {"b": 1}, "b": {"a": 1}})
+    assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == last
+
+
+@pytest.mark.parametrize("k", [1, 2, 5])
+def test_stay_lasts_exactly_k_steps_as_the_lessons_formula_says(k):
+    (formula,) = re.findall(r"exactly k steps with chance (.*?):", LESSON)
+    model = dataclasses.replace(casino(), start={"L": 1})
+    joint = every_path(model, [None] * (k + 1))
+    assert eval(formula, {"p": 0.1, "k": k}) == approx(joint[(*"L" * k, "F")])
+
+
+def test_fully_trained_weather_all_but_rules_out_a_first_day_coat(lesson):
+    *_, (trained, _) = baum_welch(lesson.weather, ["hat", "coat", "coat"])
+    assert sum(every_path(trained, ["coat"]).values()) < 1e-9
+
+
+def test_none_first_matches_a_book_that_moves_before_the_first_symbol():
+    for model, seen, _ in CASES[:100]:
+        book = {
+            (before, *path): chance * p
+            for before, chance in model.start.items()
+            for path, p in every_path(model, seen, model.transition[before]).items()
+        }
+        total = sum(book.values())
+        assert exp(log_likelihood(model, [None, *seen])) == approx(total)
+        if total:
+            assert book[tuple(viterbi(model, [None, *seen])[0])] == max(book.values())
 
 
 def test_nearly_uniform_guess_climbs_off_its_plateau_on_english(lesson):
@@ -2583,8 +2610,11 @@ def test_checker_catches_a_stand_in_for_either_kind_of_zero(
     assert re.search(r"got \[.*'shut', .* lower by inf", capsys.readouterr().out)
 
 
-def test_checker_passes_a_stand_in_that_only_an_impossible_sequence_shows(lesson):
-    assert lesson.failing_case(decoder(ln=stand_in(-99999))) is None
+@pytest.mark.parametrize(("log_of_0", "power"), [(-99999, 50), (-99999, 4), (-9999, 4)])
+def test_checker_passes_a_stand_in_that_is_too_low_for_its_power(
+    lesson, log_of_0, power
+):
+    assert lesson.failing_case(decoder(ln=stand_in(log_of_0)), power=power) is None
 
 
 def test_checker_names_the_first_position_where_long_paths_differ(lesson):
