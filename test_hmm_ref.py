@@ -2838,9 +2838,9 @@ def test_learn_gives_every_guess_all_the_data(lesson, kind):
     assert learn(kind("ab"), kind("xyz"), kind("xxxyyy"), kind("zzzx")) == expected
 
 
-@pytest.mark.parametrize("kind", [iter, OneShot, Tensor, list, set, "".join])
+@pytest.mark.parametrize("kind", [str, iter, OneShot, Tensor, list, set])
 def test_learn_holds_a_fixed_table_in_every_guess(lesson, kind):
-    fixed = kind(["transition"])
+    fixed = "transition" if kind is str else kind(["transition"])
     model = lesson.learn("GB", [0, 1], BURST, guesses=3, stay=0.75, fixed=fixed)
     assert model.transition == {
         "G": {"G": 0.75, "B": 0.25},
