@@ -2063,7 +2063,8 @@ def test_set_of_observations_is_told_to_pass_a_list(kind):
 
 @pytest.mark.parametrize("kind", [Counter, dict.fromkeys, Matrix])
 def test_table_of_observations_is_told_to_pass_one_column_or_row(kind):
-    with pytest.raises(TypeError, match=f"a flat, ordered sequence.*{COLUMN_OR_ROW}"):
+    pattern = f"must be a flat, ordered sequence.*{COLUMN_OR_ROW}"
+    with pytest.raises(TypeError, match=pattern):
         viterbi(casino(), kind("1236"))
 
 
@@ -3152,8 +3153,8 @@ def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
     seen = lesson.evidence(lesson.river, bells, rows)
     for row, heights in zip(rows, seen, strict=True):
         for state in bells:
-            logs = [log_height(lesson.bells, state, reading) for reading in row]
-            assert log(heights[state]) == approx(sum(logs))
+            expected = log_height(lesson.bells, state, tuple(row))
+            assert log(heights[state]) == approx(expected)
 
     advice = "for a gap, pass None in place of the whole reading"
     with raises(ValueError, f"NaN at position 2; {advice}") as caught:
