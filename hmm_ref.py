@@ -991,7 +991,8 @@ _NOISE = 1e-9  # how far float arithmetic alone may move a total of 1
 _THREE_READINGS = """Which is it?
   A slip: look for a typo, a missing entry or a transposed table.
   Rounded numbers or counts: HMM(..., normalize=True) divides each row by its total.
-  A book's numbers: HMM(..., as_typed=True) uses them as printed, but cannot sample."""
+  A book's numbers: HMM(..., as_typed=True) uses them as printed, but cannot sample, \
+and no path passes through a silent state, one that emits nothing."""
 
 
 def _copy_and_check(model: HMM, normalize: bool) -> None:

@@ -601,6 +601,20 @@ def test_row_that_sums_to_1_to_five_decimals_is_divided_once(row, kind):
     assert dataclasses.replace(model) == model
 
 
+def test_silent_state_is_told_that_as_typed_drops_the_paths_through_it():
+    moves = {"a": {"a": 0.5, "d": 0.5}, "d": {"a": 1}}
+    tables = {"a": 1}, moves, {"a": {"x": 1}, "d": {}}
+    with raises(ValueError, "emission['d'] sums to 0, not 1") as caught:
+        HMM(*tables)
+    *_, printed = str(caught.value).splitlines()
+    assert re.search("as_typed=True.*no path passes through a silent state", printed)
+    assert exp(log_likelihood(HMM(*tables, as_typed=True), "xx")) == approx(0.5)
+
+    # As the lesson says: drop d, and add the way through it to the direct move.
+    without_d = HMM({"a": 1}, {"a": {"a": 0.5 + 0.5 * 1}}, {"a": {"x": 1}})
+    assert exp(log_likelihood(without_d, "xx")) == approx(1)
+
+
 def test_rounded_row_does_not_hide_a_slip():
     start = {"a": 0.33, "b": 0.66}
     transition = {"a": {"a": 0.5, "b": 0.05}, "b": {"b": 1}}
