@@ -175,18 +175,45 @@ class Matrix(list):
     """Like a NumPy array or a DataFrame, which iterates over its column names."""
 
     ndim = 2
+    shape = ("rows", "columns")
 
 
 class Tensor:
     """Like PyTorch's vector: iterating gives wrapped items, and tolist() plain ones."""
 
     ndim = 1
+    shape = ("items",)
 
     def __init__(self, items):
         self.tolist = lambda: list(items)
 
     def __iter__(self):
         return (Tensor([item]) for item in self.tolist())
+
+
+class ArrowColumn:
+    """Like an Arrow table's column: wrapped items, and to_pylist() but no tolist()."""
+
+    def __init__(self, items):
+        self.to_pylist = lambda: list(items)
+
+    def __iter__(self):
+        return (ArrowColumn([item]) for item in self.to_pylist())
+
+
+class Masked:
+    """Like NumPy's masked constant: comparing it gives itself, and it hides a 0."""
+
+    __hash__ = None
+
+    def __eq__(self, other):
+        return self
+
+    def __float__(self):
+        return 0.0
+
+    def __str__(self):
+        return "--"
 
 
 class PandasNA:
@@ -210,9 +237,13 @@ class Series(list):
     """Like a pandas column whose index runs backwards: [0] is its last item."""
 
     ndim = 1
+    shape = ("items",)
 
     def __getitem__(self, label):
         return super().__getitem__(-1 - label)
+
+    def keys(self):
+        return range(len(self))[::-1]
 
     def tolist(self):
         return list(self)
@@ -234,6 +265,7 @@ class PolarsFrame(list):
     """Like polars' frame: it has no keys and no ndim, and iterates over its columns."""
 
     columns = ["H", "T"]
+    shape = ("rows", "columns")
 
 
 class Frame:
@@ -2449,17 +2481,23 @@ SEQUENCE_READERS = {
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize("kind", [tuple, iter, OneShot, Tensor, Series])
+@pytest.mark.parametrize("kind", [tuple, iter, OneShot, Tensor, ArrowColumn, Series])
 def test_recipes_read_any_ordered_iterable_as_a_list(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
-    assert read(lesson, kind(items)) == read(lesson, list(items))
+    if recipe == "table's numbers" and kind is Series:
+        with raises(TypeError, "row 'a' has labels"):
+            read(lesson, kind(items))
+    else:
+        assert read(lesson, kind(items)) == read(lesson, list(items))
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize("kind", [set, frozenset, ForeignSet, Counter, Matrix])
+@pytest.mark.parametrize(
+    "kind", [set, frozenset, ForeignSet, Counter, Matrix, PolarsFrame]
+)
 def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
-    labelled = recipe == "table's numbers" and kind is Counter
+    labelled = recipe == "table's numbers" and kind in (Counter, PolarsFrame)
     message = "has labels" if labelled else f"not this {kind.__name__}; pass "
     with raises(TypeError, message):
         read(lesson, kind(items))
@@ -2484,7 +2522,7 @@ def test_recipes_read_a_dicts_values_but_not_its_items(lesson, recipe):
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize("missing", [nan, Decimal("NaN"), PandasNA()])
+@pytest.mark.parametrize("missing", [nan, Decimal("NaN"), PandasNA(), Masked()])
 def test_recipes_refuse_nan_and_say_where_none_can_replace_it(lesson, recipe, missing):
     items, read = SEQUENCE_READERS[recipe]
     advice = "None marks a gap in observations, but a name or a probability cannot be"
@@ -3158,6 +3196,20 @@ def test_height_of_any_kind_is_checked_as_a_float(lesson):
         lesson.evidence(UNDERDOG, bells, [1])
 
 
+def test_masked_reading_is_refused_and_none_takes_its_place(lesson):
+    river, bells = lesson.river, lesson.bells
+    like_scipys = {
+        state: SimpleNamespace(pdf=lambda reading, bell=bell: bell.pdf(float(reading)))
+        for state, bell in bells.items()
+    }
+    with raises(ValueError, "found -- at position 2. None marks a gap"):
+        lesson.evidence(river, like_scipys, [None, 1100, Masked(), 1100])
+    readings = [None, 1100, None, 1100]
+    seen = lesson.evidence(river, like_scipys, readings)
+    assert viterbi(river, seen)[0] == ["high"] * 4
+    assert_answers_are_the_bells_own(lesson, river, bells, readings, seen)
+
+
 def test_rows_from_two_sensors_go_to_the_bell_as_they_are(lesson):
     def two_sensors(bell):
         return SimpleNamespace(pdf=lambda row: bell.pdf(row[0]) * bell.pdf(row[1]))
@@ -3188,6 +3240,17 @@ def skipping_failed_sensors(bells):
         return prod(bell.pdf(number) for number in row if not isnan(number))
 
     return {state: SimpleNamespace(pdf=partial(pdf, bells[state])) for state in bells}
+
+
+def test_columns_of_a_frame_without_ndim_are_not_read_as_steps(lesson):
+    river, bells = lesson.river, skipping_failed_sensors(lesson.bells)
+    frame = PolarsFrame([[1100, 1150, 840, 800, 820], [1120, 1090, 860, 790, 850]])
+    with raises(TypeError, "one row per step and one column per number"):
+        lesson.evidence(river, bells, frame)
+    rows = list(zip(*frame, strict=True))
+    seen = lesson.evidence(river, bells, rows)
+    assert viterbi(river, seen)[0] == ["high", "high", "low", "low", "low"]
+    assert_answers_are_the_bells_own(lesson, river, lesson.bells, rows, seen)
 
 
 def test_bells_that_skip_a_failed_sensor_give_their_own_answers_or_refuse(lesson):
