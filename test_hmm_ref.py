@@ -19,7 +19,7 @@ import struct
 import subprocess
 import sys
 import tracemalloc
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, namedtuple
 from collections.abc import Set
 from decimal import Decimal
 from fractions import Fraction
@@ -3623,9 +3623,22 @@ def test_table_tells_labelled_rows_to_go_to_hmm_as_dicts(lesson):
     a, b = ValueCounts("HHHT"), ValueCounts("TTTH")
     with raises(TypeError, "row 'b' has labels, which table would ignore") as caught:
         lesson.table("ab", "HT", [[0.75, 0.25], b])
-    assert "go straight to HMM, as dicts" in str(caught.value)
+    assert "If they are your names, pass dicts straight to HMM" in str(caught.value)
     model = with_dice(UNDERDOG, a.to_dict(), b.to_dict())
     assert model.emission == {"a": {"H": 0.75, "T": 0.25}, "b": {"H": 0.25, "T": 0.75}}
+
+
+def test_table_tells_rows_with_default_labels_to_go_by_position(lesson):
+    loaded = dict(enumerate([0.1, 0.1, 0.1, 0.1, 0.1, 0.5]))  # labelled 0 to 5
+    with raises(TypeError, "To go by position instead, pass a plain list of numbers"):
+        lesson.table("L", "123456", [loaded])
+    dice = lesson.table("L", "123456", [list(loaded.values())])
+    assert dice == {"L": casino().emission["L"]}
+
+
+def test_table_reads_a_named_tuple_by_position(lesson):
+    row = namedtuple("Coin", ["T", "H"])(0.9, 0.1)
+    assert lesson.table("a", "HT", [row]) == {"a": {"H": 0.9, "T": 0.1}}
 
 
 @pytest.mark.parametrize(
@@ -3640,7 +3653,7 @@ def test_table_tells_labelled_rows_to_go_to_hmm_as_dicts(lesson):
 def test_table_sends_a_labelled_matrix_to_the_readme(lesson, matrix):
     with raises(TypeError, "the matrix has labels, which table would ignore") as caught:
         lesson.table("ab", "HT", matrix)
-    (heading,) = re.findall(r'see "(.*)" in the README', str(caught.value))
+    (heading,) = re.findall(r'see "(.*)" in hmm_ref\'s README', str(caught.value))
     assert f"\n## {heading}\n" in README
     assert "(" not in str(caught.value)  # any one call transposes some layout
 
