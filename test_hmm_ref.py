@@ -1179,14 +1179,16 @@ def test_log_likelihood_takes_a_generator_in_constant_memory():
     assert peak < 20_000  # a list of the rolls alone would take 40,000 bytes
 
 
+UMBRELLA = HMM(
+    {"rain": 0.5, "dry": 0.5},
+    {"rain": {"rain": 0.7, "dry": 0.3}, "dry": {"rain": 0.3, "dry": 0.7}},
+    {"rain": {"U": 0.9, "N": 0.1}, "dry": {"U": 0.2, "N": 0.8}},
+)
+
+
 def test_umbrella_world():
     """Russell and Norvig's example, with the values in aima-python's tests."""
-    model = HMM(
-        {"rain": 0.5, "dry": 0.5},
-        {"rain": {"rain": 0.7, "dry": 0.3}, "dry": {"rain": 0.3, "dry": 0.7}},
-        {"rain": {"U": 0.9, "N": 0.1}, "dry": {"U": 0.2, "N": 0.8}},
-    )
-    rain = [column["rain"] for column in posterior(model, "UNUNU")]
+    rain = [column["rain"] for column in posterior(UMBRELLA, "UNUNU")]
     assert rain == approx([0.7177, 0.2324, 0.6072, 0.2324, 0.7177], abs=5e-5)
 
 
@@ -2399,13 +2401,61 @@ def test_fully_trained_weather_all_but_rules_out_a_first_day_coat(lesson):
     assert sum(every_path(trained, ["coat"]).values()) < 1e-9
 
 
-def test_none_first_matches_a_book_that_moves_before_the_first_symbol():
+def every_path_that_moves_first(model, seen):
+    """Return {(the state before the first move, *path): its chance}."""
+    return {
+        (before, *path): chance * p
+        for before, chance in model.start.items()
+        for path, p in every_path(model, seen, model.transition[before]).items()
+    }
+
+
+def moved_once(model):
+    return run_lines("shares moved", town=model).moved
+
+
+@pytest.mark.parametrize("row_total", [1, Fraction(99, 100)])
+def test_shares_match_a_book_that_sums_over_the_state_before_the_move(row_total):
     for model, seen, _ in CASES[:100]:
-        book = {
-            (before, *path): chance * p
-            for before, chance in model.start.items()
-            for path, p in every_path(model, seen, model.transition[before]).items()
+        moves = {
+            previous: {state: row_total * p for state, p in row.items()}
+            for previous, row in model.transition.items()
         }
+        model = HMM(model.start, moves, model.emission, as_typed=row_total != 1)
+        book = Counter()
+        for (_, *path), p in every_path_that_moves_first(model, seen).items():
+            book[tuple(path)] += p
+
+        moved = moved_once(model)
+        assert sum(trellis(moved, seen, sum)[-1].values()) == book.total()  # exactly
+        assert exp(log_likelihood(moved, seen)) == approx(book.total())
+        if book.total():
+            path, log_p = viterbi(moved, seen)
+            assert book[tuple(path)] == max(book.values()) == approx(exp(log_p))
+
+
+def test_the_two_kinds_of_book_that_move_first_can_differ_in_their_path():
+    model = HMM(
+        {0: 0.5, 1: 0.4, 2: 0.1},
+        square([[0.7, 0.3, 0], [0.2, 0.5, 0.3], [0.6, 0, 0.4]]),
+        square([[0.7, 0.2, 0.1], [0.2, 0.6, 0.2], [0, 0.1, 0.9]]),
+    )
+    path, log_p = viterbi(moved_once(model), [0, 2, 2, 0])
+    assert (path, exp(log_p)) == ([1, 2, 2, 0], approx(0.00285768))
+    assert viterbi(model, [None, 0, 2, 2, 0])[0][1:] == [0, 1, 2, 0]
+
+
+def test_umbrellas_last_cell_is_ours_over_the_first_columns_total():
+    model = moved_once(UMBRELLA)
+    path, log_p = viterbi(model, "UUNUU")
+    assert path == ["rain", "rain", "dry", "rain", "rain"]
+    assert sum(trellis(model, "UUNUU")[0].values()) == approx(0.55)
+    assert exp(log_p) / 0.55 == approx(0.0210, abs=5e-5)  # Russell and Norvig's
+
+
+def test_none_first_matches_a_book_that_picks_the_state_before_the_move():
+    for model, seen, _ in CASES[:100]:
+        book = every_path_that_moves_first(model, seen)
         total = sum(book.values())
         assert exp(log_likelihood(model, [None, *seen])) == approx(total)
         if total:
