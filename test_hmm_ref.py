@@ -2388,6 +2388,13 @@ def test_far_forecast_of_states_that_take_turns_depends_on_the_start(start, last
     assert [column["a"] for column in posterior(turns, [None] * 100)[-2:]] == last
 
 
+def test_far_forecast_does_not_settle_if_groups_of_states_take_turns():
+    to_b, to_a = {"b1": 0.3, "b2": 0.7}, {"a1": 0.6, "a2": 0.4}
+    turns = HMM({"a1": 1}, {"a1": to_b, "a2": to_b, "b1": to_a, "b2": to_a})
+    *_, even, odd = posterior(turns, [None] * 100)
+    assert (even["a1"], odd["a1"]) == approx((0.6, 0))
+
+
 @pytest.mark.parametrize("k", [1, 2, 5])
 def test_stay_lasts_exactly_k_steps_as_the_lessons_formula_says(k):
     (formula,) = re.findall(r"exactly k steps with chance (.*?):", LESSON)
@@ -2897,6 +2904,17 @@ def assert_key_is_exact(lesson, model, seen):
 def test_answer_key_is_exact(lesson):
     for model, seen, _ in POSSIBLE[:300]:
         assert_key_is_exact(lesson, model, seen)
+
+
+def test_answer_key_is_exact_on_a_model_counted_with_a_fraction(lesson):
+    model = estimate(("aab", "xyy"), pseudocount=Fraction(1), states="c")
+    assert {type(p) for p in cells_of(model).values()} == {Fraction}
+    assert model.transition["a"] == {
+        "a": Fraction(2, 5),
+        "b": Fraction(2, 5),
+        "c": Fraction(1, 5),
+    }
+    assert_key_is_exact(lesson, model, "xyx")
 
 
 def test_answer_key_takes_tiny_evidence_on_a_model_without_dice(lesson):
@@ -3786,6 +3804,15 @@ def test_readmes_way_through_pandas_keeps_its_own_model():
         "well": {"run": 0.7, "rest": 0.3, "cough": 0},
         "ill": {"run": 0, "rest": 0.5, "cough": 0.5},
     }
+
+
+def test_readmes_row_makes_a_state_that_only_ends_runs_final():
+    model = estimate((["here", "here", "gone"], "xxy"))
+    assert model.transition["gone"] == {"here": 0.5, "gone": 0.5}
+    (moves,) = re.findall(r"`(model\.transition \|.*?)`", README)
+    final = HMM(model.start, eval(moves, {"model": model}), model.emission)
+    assert exp(log_likelihood(final, "xyy")) == approx(0.5)  # here, gone, gone
+    assert log_likelihood(final, "xyx") == -inf
 
 
 def test_module_runs_when_pasted_whole_below_other_code():
