@@ -216,6 +216,20 @@ class Masked:
         return "--"
 
 
+class MaskedRow(list):
+    """Like a masked array's row as SciPy reads it: the hidden numbers show through."""
+
+    def __init__(self, numbers, hidden):
+        super().__init__(numbers)
+        self.hidden = hidden
+
+    def astype(self, kind):
+        return MaskedRow(map(kind, self), self.hidden)
+
+    def filled(self, filler):
+        return [filler if at in self.hidden else n for at, n in enumerate(self)]
+
+
 class PandasNA:
     """Like pandas' NA: comparing it gives NA, which is neither true nor false."""
 
@@ -3319,6 +3333,18 @@ def test_columns_of_a_frame_without_ndim_are_not_read_as_steps(lesson):
     seen = lesson.evidence(river, bells, rows)
     assert viterbi(river, seen)[0] == ["high", "high", "low", "low", "low"]
     assert_answers_are_the_bells_own(lesson, river, lesson.bells, rows, seen)
+
+
+def test_masked_sensor_counts_as_failed(lesson):
+    river, bells = lesson.river, lesson.bells
+    rows = [MaskedRow([1100, 1120], hidden=[]), MaskedRow([1150, 0], hidden=[1])]
+    second = {s: SimpleNamespace(pdf=lambda row: row[1] / 10_000) for s in bells}
+    with raises(ValueError, "NaN at position 1"):
+        lesson.evidence(river, second, rows)
+    seen = lesson.evidence(river, skipping_failed_sensors(bells), rows)
+    readings = [(1100, 1120), (1150, nan)]
+    assert_answers_are_the_bells_own(lesson, river, bells, readings, seen)
+    assert rows == [[1100, 1120], [1150, 0]]
 
 
 def test_bells_that_skip_a_failed_sensor_give_their_own_answers_or_refuse(lesson):
