@@ -1179,15 +1179,24 @@ def _unknown_symbol(
 
 def _ordered(items: Any, name: str = "observations") -> Any:
     """Refuse a set or a table, and give a vector's items as Python's own."""
+    if type(items) in (list, tuple, str, range):  # most need no closer look
+        return items
+
+    # Ask the type for columns, since a pandas Series answers to its own labels.
+    is_table = getattr(items, "ndim", 1) > 1 or hasattr(type(items), "columns")
     if isinstance(items, Set):
         advice = "pass a list, in the order you mean"
-    elif isinstance(items, Mapping) or getattr(items, "ndim", 1) > 1:
+    elif isinstance(items, Mapping) or is_table:
         advice = (
             "of a table, pass the one column or row that holds the sequence. "
             "To train on several sequences, pass each as an argument of its own"
         )
+    elif hasattr(items, "tolist"):
+        return items.tolist()
+    elif hasattr(items, "to_pylist"):  # the same, for an Arrow column
+        return items.to_pylist()
     else:
-        return items.tolist() if hasattr(items, "tolist") else items
+        return items
     raise TypeError(
         f"{name} must be a flat, ordered sequence, "
         f"not this {type(items).__name__}; {advice}"
@@ -1276,7 +1285,9 @@ def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
     if isinstance(names, Integral):
         advice = f"to number them from 0, pass range({names})"
         raise TypeError(f"{where} takes names, not a count; {advice}")
-    listed = list(_ordered(names, where) if hasattr(names, "ndim") else names)
+    if not isinstance(names, (Set, Mapping)):  # to declare names, those will do
+        names = _ordered(names, where)
+    listed = list(names)
     if isinstance(names, (set, frozenset)):  # its order may change from run to run
         listed.sort(key=repr)
     _check_each_name(listed, where)

@@ -201,6 +201,32 @@ class ArrowColumn:
         return (ArrowColumn([item]) for item in self.to_pylist())
 
 
+class ArrowArray(ArrowColumn):
+    """Like one chunk of that column: it has tolist() too, but no ndim."""
+
+    def tolist(self):
+        return self.to_pylist()
+
+
+class ArrowTable:
+    """Like Arrow's table: it has no ndim, and to_pylist() gives a dict per row."""
+
+    columns = ["F"]
+    shape = ("rows", "columns")
+
+    def __init__(self, items):
+        self.to_pylist = lambda: [{"F": item} for item in items]
+
+    def __iter__(self):
+        return iter([ArrowColumn(row["F"] for row in self.to_pylist())])
+
+
+class GroupBy(list):
+    """Like a pandas frame in groups: it has an ndim, but no shape and no columns."""
+
+    ndim = 2
+
+
 class Masked:
     """Like NumPy's masked constant: comparing it gives itself, and it hides a 0."""
 
@@ -227,6 +253,8 @@ class MaskedRow(list):
         return MaskedRow(map(kind, self), self.hidden)
 
     def filled(self, filler):
+        if isnan(filler) and all(isinstance(number, int) for number in self):
+            raise TypeError("a row of ints cannot hold NaN")
         return [filler if at in self.hidden else n for at, n in enumerate(self)]
 
 
@@ -261,6 +289,14 @@ class Series(list):
 
     def tolist(self):
         return list(self)
+
+
+class LabelledSeries(Series):
+    """Like a pandas column with words for an index: each label is an attribute too."""
+
+    def __init__(self, items):
+        super().__init__(items)
+        self.columns = next(iter(self))  # the item that is labelled "columns"
 
 
 class ValueCounts(Series):
@@ -2123,19 +2159,34 @@ def test_set_of_observations_is_told_to_pass_a_list(kind):
         viterbi(casino(), kind("1236"))
 
 
-@pytest.mark.parametrize("kind", [Counter, dict.fromkeys, Matrix])
+TABLES = [Matrix, PolarsFrame, ArrowTable, GroupBy]
+
+
+@pytest.mark.parametrize("kind", [Counter, dict.fromkeys, *TABLES])
 def test_table_of_observations_is_told_to_pass_one_column_or_row(kind):
     pattern = f"must be a flat, ordered sequence.*{COLUMN_OR_ROW}"
     with pytest.raises(TypeError, match=pattern):
         viterbi(casino(), kind("1236"))
 
 
-def test_table_is_refused_as_the_names():
-    with pytest.raises(TypeError, match="^symbols must be .* Matrix.*one column"):
-        random_model("ab", Matrix(["the column's name"]))
-    with pytest.raises(TypeError, match="^states must be .* Matrix.*one column"):
-        estimate(("a", "x"), states=Matrix(["the column's name"]))
-    assert list(random_model(ONE_WAY.transition, "x").start) == ["a", "b"]
+def test_rows_of_an_arrow_table_do_not_pass_for_evidence():
+    with raises(TypeError, f"not this ArrowTable; of a table, {COLUMN_OR_ROW}"):
+        viterbi(casino(), ArrowTable([1, 6, 6]))
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_table_is_refused_as_the_names(kind):
+    refusal = f"must be .* {kind.__name__}.*one column"
+    with pytest.raises(TypeError, match=f"^symbols {refusal}"):
+        random_model("ab", kind(["the column's name"]))
+    with pytest.raises(TypeError, match=f"^states {refusal}"):
+        estimate(("a", "x"), states=kind(["the column's name"]))
+
+
+def test_dict_its_keys_and_any_set_serve_as_the_names():
+    for names in (ONE_WAY.transition, ONE_WAY.transition.keys()):
+        assert list(random_model(names, "x").start) == ["a", "b"]
+    assert set(random_model(ForeignSet("ab"), "x").start) == {"a", "b"}
 
 
 def test_unordered_states_are_refused():
@@ -2189,19 +2240,12 @@ def test_model_without_dice_takes_anything_but_a_symbol():
 
 
 @pytest.mark.parametrize("function", READERS)
-def test_any_iterable_serves_and_nothing_is_changed(function, capsys):
+def test_nothing_is_changed_or_printed(function, capsys):
     model, seen = casino(), ["6", None, {"L": Decimal(0), "F": 2}, "1"]
     before = copy.deepcopy((model, seen))
-    for same in (iter(seen), Tensor(seen), dict(enumerate(seen)).values()):
-        assert function(model, same) == function(model, seen)
+    assert function(model, iter(seen)) == function(model, seen)
     assert (model, seen) == before
     assert capsys.readouterr().out == ""
-
-
-def test_tensors_serve_as_states_and_names():
-    assert estimate((Tensor("ab"), Tensor("xy")), symbols=Tensor("z")) == estimate(
-        ("ab", "xy"), symbols="z"
-    )
 
 
 def test_no_observations():
@@ -2552,23 +2596,11 @@ SEQUENCE_READERS = {
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize("kind", [tuple, iter, OneShot, Tensor, ArrowColumn, Series])
-def test_recipes_read_any_ordered_iterable_as_a_list(lesson, recipe, kind):
-    items, read = SEQUENCE_READERS[recipe]
-    if recipe == "table's numbers" and kind is Series:
-        with raises(TypeError, "row 'a' has labels"):
-            read(lesson, kind(items))
-    else:
-        assert read(lesson, kind(items)) == read(lesson, list(items))
-
-
-@pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-@pytest.mark.parametrize(
-    "kind", [set, frozenset, ForeignSet, Counter, Matrix, PolarsFrame]
-)
+@pytest.mark.parametrize("kind", [set, frozenset, ForeignSet, Counter, *TABLES])
 def test_recipes_refuse_sets_and_tables(lesson, recipe, kind):
     items, read = SEQUENCE_READERS[recipe]
-    labelled = recipe == "table's numbers" and kind in (Counter, PolarsFrame)
+    has_labels = kind in (Counter, PolarsFrame, ArrowTable)
+    labelled = recipe == "table's numbers" and has_labels
     message = "has labels" if labelled else f"not this {kind.__name__}; pass "
     with raises(TypeError, message):
         read(lesson, kind(items))
@@ -2584,12 +2616,10 @@ def test_recipes_name_the_row_as_well_as_the_column(lesson, recipe):
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
-def test_recipes_read_a_dicts_values_but_not_its_items(lesson, recipe):
+def test_recipes_refuse_a_dicts_items(lesson, recipe):
     items, read = SEQUENCE_READERS[recipe]
-    by_position = dict(enumerate(items))
-    assert read(lesson, by_position.values()) == read(lesson, list(items))
     with raises(TypeError, "not this dict_items; pass a list"):
-        read(lesson, by_position.items())
+        read(lesson, dict(enumerate(items)).items())
 
 
 @pytest.mark.parametrize("recipe", SEQUENCE_READERS)
@@ -2599,6 +2629,127 @@ def test_recipes_refuse_nan_and_say_where_none_can_replace_it(lesson, recipe, mi
     advice = "None marks a gap in observations, but a name or a probability cannot be"
     with raises(ValueError, f"found {missing} at position 1. {advice} missing"):
         read(lesson, [items[0], missing])
+
+
+# Columns: the module and the recipes read them alike ----------------------------------
+
+
+def dict_values(items):
+    return dict(enumerate(items)).values()
+
+
+COLUMNS = [tuple, iter, OneShot, dict_values, Tensor, ArrowArray, ArrowColumn]
+COLUMNS += [Series, LabelledSeries]
+ROLLS = ["6", "1", "6", "2"]
+FACES = ["3", "6", "1"]
+PATH = ["L", "F", "L", "F"]
+
+# Each call is (items, read), where read(lesson, column, items) makes its own columns.
+
+
+def on_one_column(items, read):
+    return items, lambda ns, column, items: read(ns, column(items))
+
+
+def on_the_casino(function):
+    return on_one_column(ROLLS, lambda ns, seen: function(casino(), seen))
+
+
+def estimate_then_score(ns, column, seen):
+    model = estimate((column(PATH), column(seen)), pseudocount=0.1, symbols=["?"])
+    return model, ns.score(model, column(seen))
+
+
+def estimate_then_follow_and_key(ns, column, seen):
+    model = estimate((column(PATH), column(seen)), pseudocount=0.1)
+    return list(ns.follow(model, column(seen))), ns.answer_key(model, column(seen))
+
+
+def learn_then_viterbi(ns, column, seen):
+    arguments = map(column, ["ab", "126", seen, "2211"])
+    model = ns.learn(*arguments, guesses=3, tolerance=1e-3)
+    return model, viterbi(model, column(seen))
+
+
+def path_fault_of(ns, path):
+    fault = ns.path_fault(casino(), ROLLS, path)
+    return fault.split(": ")[-1]  # what comes before that may show the column itself
+
+
+def seeded_guess(states, symbols):
+    return random_model(states, symbols, random.Random(1))
+
+
+TAKE_A_GAP = {
+    **{function.__name__: on_the_casino(function) for function in READERS},
+    **{name: on_one_column(*reader) for name, reader in SEQUENCE_READERS.items()},
+    "format_table": on_one_column(ROLLS, lambda ns, c: format_table([{0: 1}] * 4, c)),
+    "path_fault": on_one_column(PATH, path_fault_of),
+    "estimate, then score": (ROLLS, estimate_then_score),
+    "estimate, then follow and answer_key": (ROLLS, estimate_then_follow_and_key),
+    "learn, then viterbi": (ROLLS, learn_then_viterbi),
+}
+REFUSE_A_GAP = {
+    name: on_one_column(items, read)
+    for name, items, read in [
+        ("log_joint's path", PATH, lambda ns, c: log_joint(casino(), c, ROLLS)),
+        ("estimate's path", PATH, lambda ns, c: estimate((c, ROLLS))),
+        ("estimate's states", PATH, lambda ns, c: estimate(("F", "6"), states=c)),
+        ("estimate's symbols", FACES, lambda ns, c: estimate(("F", "6"), symbols=c)),
+        ("random_model's states", PATH, lambda ns, c: seeded_guess(c, FACES)),
+        ("random_model's symbols", FACES, lambda ns, c: seeded_guess(PATH, c)),
+        ("learn's states", PATH, lambda ns, c: ns.learn(c, FACES, FACES, guesses=2)),
+        ("learn's symbols", FACES, lambda ns, c: ns.learn("a", c, FACES, guesses=2)),
+    ]
+}
+COLUMN_READERS = TAKE_A_GAP | REFUSE_A_GAP
+
+
+@pytest.mark.parametrize("gap", [False, True], ids=["whole", "gap"])
+@pytest.mark.parametrize("name", COLUMN_READERS)
+def test_every_kind_of_column_gives_what_a_list_gives(lesson, name, gap):
+    items, read = COLUMN_READERS[name]
+    if gap:
+        items = [items[0], None, *items[2:]]
+
+    def outcome(column):
+        if gap and name in REFUSE_A_GAP:
+            with pytest.raises((TypeError, ValueError), match="None") as caught:
+                read(lesson, column, items)
+            return repr(caught.value)
+        return read(lesson, column, items)
+
+    expected = outcome(list)
+    for column in COLUMNS:
+        if name == "table's numbers" and column in (Series, LabelledSeries):
+            with raises(TypeError, "row 'a' has labels"):
+                outcome(column)
+        else:
+            assert outcome(column) == expected, column
+
+
+def test_model_counted_from_arrow_columns_knows_their_pages(lesson):
+    states, pages = ArrowColumn("AABB"), ArrowColumn("xxyy")
+    model = estimate((states, pages), pseudocount=0.1, symbols=["?"])
+    by_hand = HMM(
+        {"A": 1.1, "B": 0.1},
+        {"A": {"A": 1.1, "B": 1.1}, "B": {"A": 0.1, "B": 1.1}},
+        {"A": {"x": 2.1, "y": 0.1, "?": 0.1}, "B": {"x": 0.1, "y": 2.1, "?": 0.1}},
+        normalize=True,
+    )
+    per_page = log(sum(every_path(by_hand, "xxyy").values())) / 4
+    assert lesson.score(model, pages) == approx(per_page)
+    assert per_page == approx(-0.4525, abs=5e-5)
+
+
+def test_null_in_an_arrow_column_is_counted_as_no_symbol():
+    model = estimate((ArrowColumn("AABB"), ArrowColumn(["x", None, "y", None])))
+    assert model.emission == {"A": {"x": 1, "y": 0}, "B": {"x": 0, "y": 1}}
+
+
+def test_arrow_array_of_known_symbols_leaves_the_smoothing_as_it_is():
+    model = estimate(("AABB", "xxyy"), pseudocount=1, symbols=ArrowArray("xy"))
+    assert model.emission["A"] == {"x": 3 / 4, "y": 1 / 4}
 
 
 # Recipe: check your own code ----------------------------------------------------------
@@ -2965,14 +3116,6 @@ def test_learn_returns_the_best_guess_trained_to_a_fixed_point(lesson):
         assert log_p == approx(max(each for _, each in ends))
 
 
-@pytest.mark.parametrize("kind", [iter, OneShot, Tensor])
-def test_learn_gives_every_guess_all_the_data(lesson, kind):
-    learn = partial(lesson.learn, guesses=3, tolerance=1e-3)
-    expected = learn("ab", "xyz", "xxxyyy", "zzzx")
-    assert learn("ab", "xyz", "xxxyyy", kind("zzzx")) == expected
-    assert learn(kind("ab"), kind("xyz"), kind("xxxyyy"), kind("zzzx")) == expected
-
-
 @pytest.mark.parametrize("kind", [str, iter, OneShot, Tensor, list, set])
 def test_learn_holds_a_fixed_table_in_every_guess(lesson, kind):
     fixed = "transition" if kind is str else kind(["transition"])
@@ -3335,16 +3478,25 @@ def test_columns_of_a_frame_without_ndim_are_not_read_as_steps(lesson):
     assert_answers_are_the_bells_own(lesson, river, lesson.bells, rows, seen)
 
 
-def test_masked_sensor_counts_as_failed(lesson):
+@pytest.mark.parametrize("number", [1150, 1150.75])
+def test_masked_sensor_counts_as_failed(lesson, number):
     river, bells = lesson.river, lesson.bells
-    rows = [MaskedRow([1100, 1120], hidden=[]), MaskedRow([1150, 0], hidden=[1])]
+    rows = [MaskedRow([1100, 1120], hidden=[]), MaskedRow([number, 0], hidden=[1])]
     second = {s: SimpleNamespace(pdf=lambda row: row[1] / 10_000) for s in bells}
     with raises(ValueError, "NaN at position 1"):
         lesson.evidence(river, second, rows)
     seen = lesson.evidence(river, skipping_failed_sensors(bells), rows)
-    readings = [(1100, 1120), (1150, nan)]
+    readings = [(1100, 1120), (number, nan)]
     assert_answers_are_the_bells_own(lesson, river, bells, readings, seen)
-    assert rows == [[1100, 1120], [1150, 0]]
+    assert rows == [[1100, 1120], [number, 0]]
+
+
+def test_row_with_a_field_called_filled_is_no_masked_row(lesson):
+    river, bells = lesson.river, lesson.bells
+    Tank = namedtuple("Tank", ["filled", "drained"])
+    rows = [Tank(1100, 1120), Tank(840, 860)]
+    seen = lesson.evidence(river, skipping_failed_sensors(bells), rows)
+    assert_answers_are_the_bells_own(lesson, river, bells, rows, seen)
 
 
 def test_bells_that_skip_a_failed_sensor_give_their_own_answers_or_refuse(lesson):
@@ -3730,8 +3882,9 @@ def test_table_tells_rows_with_default_labels_to_go_by_position(lesson):
     assert dice == {"L": casino().emission["L"]}
 
 
-def test_table_reads_a_named_tuple_by_position(lesson):
-    row = namedtuple("Coin", ["T", "H"])(0.9, 0.1)
+@pytest.mark.parametrize("fields", [["T", "H"], ["shape", "colour"]])
+def test_table_reads_a_named_tuple_by_position(lesson, fields):
+    row = namedtuple("Row", fields)(0.9, 0.1)
     assert lesson.table("a", "HT", [row]) == {"a": {"H": 0.9, "T": 0.1}}
 
 
