@@ -615,8 +615,9 @@ def estimate(
     """Return the model counted from (states, observations) tuples.
 
     Each cell is its count + pseudocount, as a share of its row; a row with no data
-    is uniform. `states` and `symbols` declare ones that the data may lack. Costs
-    one step per observation, and one per cell of the three tables.
+    is uniform. `states` and `symbols` declare ones that the data may lack. To count
+    moves alone, pass the states as the observations too. Costs one step per
+    observation, and one per cell of the three tables.
 
     >>> estimate(("FFFFFL", "131566")).transition
     {'F': {'F': 0.8, 'L': 0.2}, 'L': {'F': 0.5, 'L': 0.5}}

@@ -1315,6 +1315,12 @@ def test_estimate_counts_each_run_apart_and_skips_none():
     )
 
 
+def test_states_passed_as_the_observations_too_count_the_moves_alone():
+    model = estimate(("aaab", "aaab"), ("ba", "ba"))
+    assert model.start == {"a": 1 / 2, "b": 1 / 2}
+    assert model.transition == {"a": {"a": 2 / 3, "b": 1 / 3}, "b": {"a": 1, "b": 0}}
+
+
 @pytest.mark.parametrize("pseudocount", [0, Fraction(1, 2)])
 def test_estimate_matches_counting_by_hand(pseudocount):
     rng = random.Random(1)
@@ -2464,6 +2470,61 @@ def test_stay_lasts_exactly_k_steps_as_the_lessons_formula_says(k):
 def test_fully_trained_weather_all_but_rules_out_a_first_day_coat(lesson):
     *_, (trained, _) = baum_welch(lesson.weather, ["hat", "coat", "coat"])
     assert sum(every_path(trained, ["coat"]).values()) < 1e-9
+
+
+def with_silent_states_folded(book, silent, combine):
+    """Drop the silent states, as section 10 says, and combine the ways through them."""
+
+    def ways(row, state, passed):
+        yield row.get(state, 0)
+        for via in set(silent) - passed:  # a loop cannot make a way likelier
+            for onward in ways(book.transition[via], state, passed | {via}):
+                yield row.get(via, 0) * onward
+
+    def folded(row):
+        return {state: combine(ways(row, state, set())) for state in kept}
+
+    kept = [state for state in book.transition if state not in silent]
+    moves = {state: folded(book.transition[state]) for state in kept}
+    dice = {state: book.emission[state] for state in kept}
+    return HMM(folded(book.start), moves, dice, as_typed=True)
+
+
+def test_ways_through_a_silent_state_add_up_for_the_likelihood_alone():
+    moves = {"M": {"end": 1, "D": 0.1}, "D": {"end": 1}, "end": {}}
+    book = HMM({"M": 1}, moves, {"M": {"A": 0.6}, "D": {}, "end": {}}, as_typed=True)
+    summed, likeliest = (with_silent_states_folded(book, "D", f) for f in (sum, max))
+    assert exp(log_likelihood(summed, ["A", CLOSE])) == approx(0.66)
+    assert viterbi(likeliest, ["A", CLOSE]) == (["M", "end"], approx(log(0.6)))
+
+
+def test_likeliest_way_through_silent_states_gives_the_books_best_path():
+    rng = random.Random(1)
+    states = ["a", "b", "d", "e"]
+    detours = [way for n in range(4) for way in product("de", repeat=n)]  # with loops
+    through_silent = 0
+    for _ in range(40):
+        dice = {s: {"x": 0, "y": 0} | random_die(["x", "y"], rng) for s in states}
+        moves = {state: random_die(states, rng) for state in states}
+        book = HMM(random_die(states, rng), moves, dice)
+        seen = rng.choices("xy", k=2)
+
+        joint = {}
+        for before, first, between, second in product(detours, "ab", repeat=2):
+            path = (*before, first, *between, second)
+            p = (
+                book.start.get(path[0], 0)
+                * dice[first][seen[0]]
+                * dice[second][seen[1]]
+            )
+            joint[path] = p * prod(moves[r].get(s, 0) for r, s in pairwise(path))
+        if best := max(joint.values()):
+            winners = [path for path in joint if joint[path] == best]
+            path, log_p = viterbi(with_silent_states_folded(book, "de", max), seen)
+            assert log_p == approx(log(best))
+            assert path in [[s for s in each if s in "ab"] for each in winners]
+            through_silent += min(map(len, winners)) > 2
+    assert through_silent > 10
 
 
 def every_path_that_moves_first(model, seen):
