@@ -1183,7 +1183,7 @@ def _ordered(items: Any, name: str = "observations") -> Any:
     if type(items) in (list, tuple, str, range):  # most need no closer look
         return items
 
-    # Ask the type for columns, since a pandas Series answers to its own labels.
+    # Ask the type, since a pandas Series with a label "columns" has that attribute too.
     is_table = getattr(items, "ndim", 1) > 1 or hasattr(type(items), "columns")
     if isinstance(items, Set):
         advice = "pass a list, in the order you mean"
@@ -1286,7 +1286,7 @@ def _checked_names(names: Iterable[Symbol], where: str) -> dict[Symbol, None]:
     if isinstance(names, Integral):
         advice = f"to number them from 0, pass range({names})"
         raise TypeError(f"{where} takes names, not a count; {advice}")
-    if not isinstance(names, (Set, Mapping)):  # to declare names, those will do
+    if not isinstance(names, (Set, Mapping)):  # names, unlike a path, need no order
         names = _ordered(names, where)
     listed = list(names)
     if isinstance(names, (set, frozenset)):  # its order may change from run to run

@@ -2705,8 +2705,6 @@ ROLLS = ["6", "1", "6", "2"]
 FACES = ["3", "6", "1"]
 PATH = ["L", "F", "L", "F"]
 
-# Each call is (items, read), where read(lesson, column, items) makes its own columns.
-
 
 def on_one_column(items, read):
     return items, lambda ns, column, items: read(ns, column(items))
@@ -2741,6 +2739,7 @@ def seeded_guess(states, symbols):
     return random_model(states, symbols, random.Random(1))
 
 
+# Each call is (items, read), where read(lesson, column, items) makes its own columns.
 TAKE_A_GAP = {
     **{function.__name__: on_the_casino(function) for function in READERS},
     **{name: on_one_column(*reader) for name, reader in SEQUENCE_READERS.items()},
