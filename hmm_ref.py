@@ -1183,8 +1183,11 @@ def _ordered(items: Any, name: str = "observations") -> Any:
     if type(items) in (list, tuple, str, range):  # most need no closer look
         return items
 
-    # Ask the type, since a pandas Series with a label "columns" has that attribute too.
-    is_table = getattr(items, "ndim", 1) > 1 or hasattr(type(items), "columns")
+    if hasattr(items, "ndim"):  # ask this first: a Dask Series has `columns` too
+        is_table = items.ndim > 1
+    else:  # the tables of polars and Arrow have no ndim
+        is_table = hasattr(type(items), "columns")
+
     if isinstance(items, Set):
         advice = "pass a list, in the order you mean"
     elif isinstance(items, Mapping) or is_table:

@@ -299,6 +299,27 @@ class LabelledSeries(Series):
         self.columns = next(iter(self))  # the item that is labelled "columns"
 
 
+class DaskSeries:
+    """Like Dask's column: its type has columns, though its ndim is 1. No tolist()."""
+
+    ndim = 1
+    columns = ["F"]
+
+    def __init__(self, items):
+        self.items = list(items)
+
+    def __iter__(self):
+        return iter(self.items)
+
+
+class Recording(list):
+    """Like a user's own list that notes its source: no ndim, and columns of its own."""
+
+    def __init__(self, items):
+        super().__init__(items)
+        self.columns = ["F"]
+
+
 class ValueCounts(Series):
     """Like pandas' value_counts(normalize=True): labelled shares, largest first."""
 
@@ -2700,7 +2721,8 @@ def dict_values(items):
 
 
 COLUMNS = [tuple, iter, OneShot, dict_values, Tensor, ArrowArray, ArrowColumn]
-COLUMNS += [Series, LabelledSeries]
+WITH_LABELS = [Series, LabelledSeries, DaskSeries, Recording]
+COLUMNS += WITH_LABELS
 ROLLS = ["6", "1", "6", "2"]
 FACES = ["3", "6", "1"]
 PATH = ["L", "F", "L", "F"]
@@ -2781,7 +2803,7 @@ def test_every_kind_of_column_gives_what_a_list_gives(lesson, name, gap):
 
     expected = outcome(list)
     for column in COLUMNS:
-        if name == "table's numbers" and column in (Series, LabelledSeries):
+        if name == "table's numbers" and column in WITH_LABELS:
             with raises(TypeError, "row 'a' has labels"):
                 outcome(column)
         else:
