@@ -25,7 +25,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from itertools import cycle, islice, pairwise, product
-from math import exp, inf, isnan, log, nan, prod, sqrt, tau
+from math import exp, factorial, inf, isnan, log, nan, prod, sqrt, tau
 from numbers import Integral, Real
 from pathlib import Path
 from statistics import NormalDist
@@ -2523,6 +2523,15 @@ def test_likeliest_way_through_silent_states_gives_the_books_best_path():
     rng = random.Random(1)
     states = ["a", "b", "d", "e"]
     detours = [way for n in range(4) for way in product("de", repeat=n)]  # with loops
+
+    def winning_detour(book, row, goal):
+        def chance(detour):
+            way = (*detour, goal)
+            onward = (book.transition[r].get(s, 0) for r, s in pairwise(way))
+            return row.get(way[0], 0) * prod(onward)
+
+        return max(detours, key=chance)
+
     through_silent = 0
     for _ in range(40):
         dice = {s: {"x": 0, "y": 0} | random_die(["x", "y"], rng) for s in states}
@@ -2543,7 +2552,10 @@ def test_likeliest_way_through_silent_states_gives_the_books_best_path():
             winners = [path for path in joint if joint[path] == best]
             path, log_p = viterbi(with_silent_states_folded(book, "de", max), seen)
             assert log_p == approx(log(best))
-            assert path in [[s for s in each if s in "ab"] for each in winners]
+            first, second = path
+            before = winning_detour(book, book.start, first)
+            between = winning_detour(book, moves[first], second)
+            assert joint[(*before, first, *between, second)] == approx(best)
             through_silent += min(map(len, winners)) > 2
     assert through_silent > 10
 
@@ -3391,6 +3403,42 @@ def test_evidence_refuses_nothing_that_the_model_gives(lesson):
         path, _ = sample(model, 30, rng)
         readings = [bells[state].inv_cdf(rng.random()) for state in path]
         assert len(lesson.evidence(model, bells, readings)) == 30
+
+
+def poisson(rate, count):
+    return exp(-rate) * rate**count / factorial(int(count))
+
+
+@pytest.mark.parametrize(
+    "height",
+    [poisson, lambda mean, reading: NormalDist(mean, 3).pdf(reading)],
+    ids=["rate", "mean"],
+)
+def test_refitting_by_the_weighted_average_climbs_to_a_top(lesson, height):
+    model = casino(0.3, 0.2)
+    counts = [1, 0, None, 9, 12, 2]
+
+    def by_enumeration(means):
+        seen = [
+            None if count is None else {s: height(means[s], count) for s in means}
+            for count in counts
+        ]
+        return log(sum(every_path(model, seen).values()))
+
+    means = {"F": 3, "L": 6}
+    for _ in range(50):
+        bells = {s: SimpleNamespace(pdf=partial(height, means[s])) for s in means}
+        seen = lesson.evidence(model, bells, counts)
+        assert log_likelihood(model, seen) == approx(by_enumeration(means))
+        steps = zip(counts, posterior(model, seen), strict=True)
+        known = [(count, shares) for count, shares in steps if count is not None]
+        for state in means:
+            weighted = sum(count * shares[state] for count, shares in known)
+            means[state] = weighted / sum(shares[state] for _, shares in known)
+
+    for state, nudge in product(means, [-1e-4, 1e-4]):
+        nearby = means | {state: means[state] + nudge}
+        assert by_enumeration(nearby) < by_enumeration(means)
 
 
 def test_lasting_extreme_is_not_erased(lesson):
