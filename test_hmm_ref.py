@@ -4198,7 +4198,7 @@ def test_other_upgrade_steps():
     assert upgrade_step("repr(", model=coin()).startswith("HMM(start={'a': 1}, ")
     names = {10, 9}
     assert list(random_model(names, "x").start) == [10, 9]  # "10" sorts before "9"
-    in_order = upgrade_step("list(", names=names)
+    in_order = upgrade_step("list(names", names=names)
     assert list(random_model(in_order, "x").start) == [*names]
 
 
