@@ -2552,6 +2552,7 @@ def test_likeliest_way_through_silent_states_gives_the_books_best_path():
             winners = [path for path in joint if joint[path] == best]
             path, log_p = viterbi(with_silent_states_folded(book, "de", max), seen)
             assert log_p == approx(log(best))
+            assert path in [[s for s in each if s in "ab"] for each in winners]
             first, second = path
             before = winning_detour(book, book.start, first)
             between = winning_detour(book, moves[first], second)
